@@ -13,6 +13,7 @@ from rqr_jax.estimators.tilt_choice import Choice, Judge, Sweep
 from rqr_jax.inference.archive import storable
 from rqr_jax.inference.conformal import centre_and_reach
 from rqr_jax.inference.diagnostics import MOST_CROSSING, crossing_share, ordered
+from rqr_jax.inference.pilot import Pilot
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.inference.static.sample import sample_static, sweep_modes
 
@@ -102,9 +103,10 @@ def _sweeps(lesson: Lesson, pilot: RowPilot, folds: int) -> list[Sweep]:
     for fold in range(folds):
         others, held = lesson.take(np.flatnonzero(lesson.fold != fold)[:most_rows]), judged.fold == fold
         own, X, new = others.pilot(), others.columns.design.to_numpy(), judged.columns.design.to_numpy()[held]
+        rated = Pilot(X, own.y, lesson.coverage, own.rate)
         for index, form in enumerate(forms):
             row_tilts = others.row_tilts(own, tilts, form.slope)
-            modes = sweep_modes(X, own.y, lesson.coverage, own.rate, own.prior(form.stiffness), row_tilts)
+            modes = sweep_modes(rated, X, own.y, own.rate, own.prior(form.stiffness), row_tilts)
             ends[index][..., held] = centre_and_reach(*ordered(modes @ new.T), _floor(modes, X, own))
             crossing[index] += np.median([crossing_share(np.diff(pair, axis=0) @ X.T) for pair in modes]) / folds
     sweeps = [

@@ -14,7 +14,7 @@ from rqr_jax.population.anchors import normal_edge
 _LEAST_CURVATURE = 1e-3
 _MOST_GAUSSIAN_STEPS, _MOST_MODE_STEPS, _MOST_RETREATS = 40, 300, 12
 # In posterior deviations. The last bandwidth leaves the mode off by about as much.
-LAST_BANDWIDTH, _BANDWIDTH_RATIO = 1 / 1000, 5.7
+_LAST_BANDWIDTH, _BANDWIDTH_RATIO = 1 / 1000, 5.7
 
 
 class _Descent:
@@ -104,13 +104,15 @@ def gaussian_fit(rows: RowBlocks, target: Target, start: Any) -> tuple[Any, Any,
     return centre, fitted, bool((is_done & is_minimum).all())
 
 
-def mode(rows: RowBlocks, target: Target, start: Any, least: float = LAST_BANDWIDTH) -> tuple[Any, Any]:
+def mode(
+    rows: RowBlocks, target: Target, start: Any, least: float = _LAST_BANDWIDTH, most_steps: int = _MOST_MODE_STEPS
+) -> tuple[Any, Any]:
     """The mode nearest the start under the ``least`` bandwidth, and whether each member converged."""
     descent = _Descent(rows, target, start)
     xp = descent.xp
     bandwidth = xp.ones(len(start), dtype=start.dtype)
     row_sd = xp.sqrt(abs(xp.linalg.trace(descent.gram @ descent.covariance)))
-    for _ in range(_MOST_MODE_STEPS):
+    for _ in range(most_steps):
         variance = ((bandwidth * row_sd) ** 2 + 1e-30)[:, None, None]
         fall = descent.step(lambda columns, variance=variance: variance)[0]  # type: ignore[misc]
         if (converged := (bandwidth <= least) & (fall < least * start.shape[-1])).all():

@@ -20,7 +20,8 @@ from rqr_jax.inference.static.posterior import StaticPosterior, column_names
 from rqr_jax.inference.static.priors import Gaussian, Horseshoe, Ridge, standardized_prior
 from rqr_jax.inference.threads import blas_threads_for
 
-_FEW_COLUMNS = 6
+# A root that has not settled by then is running away, and its tilt will lose whatever it goes on to do.
+_MOST_SWEEP_STEPS = 10
 
 
 def _set_up(pilot: Pilot, prior: Ridge | Gaussian | Horseshoe | None, rows: Rows) -> tuple[Coordinates, Floats]:
@@ -34,17 +35,15 @@ def _set_up(pilot: Pilot, prior: Ridge | Gaussian | Horseshoe | None, rows: Rows
     return coordinates, (start - pilot.mean_fit.coefficients) @ whiten.T
 
 
-def sweep_modes(X: Floats, y: Floats, coverage: float, rate: Floats, prior: Gaussian, tilts: Floats) -> Floats:
+def sweep_modes(pilot: Pilot, X: Floats, y: Floats, rate: Floats, prior: Gaussian, tilts: Floats) -> Floats:
     """Each tilt's coefficients (tilts, 2, columns), with no checks, for comparing tilts.
 
-    With many columns each step is dear, so the loss stays smoothed over a posterior deviation.
+    The loss stays smoothed over a posterior deviation, as it is for a posterior mean.
     """
-    pilot = Pilot(X, y, coverage, rate)
     rows = Rows.resolved(y, RateRequest(rate), None, 0.0, tilts, pilot.noise)
     coordinates, start = _set_up(pilot, prior, rows)
-    bandwidth = newton.LAST_BANDWIDTH if X.shape[1] <= _FEW_COLUMNS else 1.0
-    modes = newton.mode(*coordinates.standardized(X, rows), rounded(start[:, 0], "float64"), bandwidth)[0]
-    return coordinates.coefficients(modes)
+    problem = *coordinates.standardized(X, rows), rounded(start[:, 0], "float64")
+    return coordinates.coefficients(newton.mode(*problem, least=1.0, most_steps=_MOST_SWEEP_STEPS)[0])
 
 
 def sample_static(
