@@ -27,14 +27,14 @@ from rqr_jax.estimators.response import FEWEST_ROWS, LogScale
 from rqr_jax.inference.archive import storable
 from rqr_jax.inference.kernel_arrays import rounded
 from rqr_jax.inference.progress import progress
-from rqr_jax.inference.threads import one_core_spared
+from rqr_jax.inference.threads import on_every_core, one_core_spared
 
 LEARNERS = {
     "splines": ("linear", "splines"),
     "network": ("network",),
     "auto": ("linear", "splines", "boosted trees", "random trees", "network"),
 }
-_LEAST_WEIGHT, _FARTHEST, _SCALE_TRIAL_ROWS = 0.03, 1e6, 5000
+_LEAST_WEIGHT, _FARTHEST, _SCALE_TRIAL_ROWS, _ROWS_A_THREAD = 0.03, 1e6, 5000, 4096
 
 
 def _blended(outputs: list[Floats], weights: Floats, X: Floats) -> Floats:
@@ -56,6 +56,12 @@ class FoldPilot:
     means: tuple[Learner, ...]
     scales: tuple[Learner, ...]
     leans: tuple[Learner, ...]
+
+    def __call__(self, X: Floats, own: list[Floats], weights: Floats) -> list[Floats]:
+        """The mean, the log scale and the lean, given the outputs of any ``own`` model."""
+        read = _blended(own + [learner(X) for learner in self.means], weights, X)
+        noise = (sum((model(read)[:, 0] for model in models), 0 * read[:, 0]) for models in (self.scales, self.leans))
+        return [read[:, 0], *noise]
 
 
 @storable
@@ -93,15 +99,16 @@ class CrossPilot:
         return Columns(pd.DataFrame(design), self.level + self.unit * mean, self.unit * np.exp(log_scale), self.log)
 
     def __call__(self, table: pd.DataFrame, design: pd.DataFrame) -> Columns:
-        X, weights, parts = self.standardized(design), np.array([*self.blend.values()]), []
-        for fold in self.folds:
-            own = [] if fold.own is None else [self.working(fold.own(table, design))]
-            read = _blended(own + [learner(X) for learner in fold.means], weights, X)
-            noise = (
-                sum((model(read)[:, 0] for model in models), 0 * read[:, 0]) for models in (fold.scales, fold.leans)
-            )
-            parts.append([read[:, 0], *noise])
-        return self.readout_columns(*np.mean(parts, axis=0))
+        X, weights = self.standardized(design), np.array([*self.blend.values()])
+        # The user's own model need not be safe to share among threads.
+        owns = [[] if fold.own is None else [self.working(fold.own(table, design))] for fold in self.folds]
+
+        def averaged(rows: slice) -> Floats:
+            pairs = zip(self.folds, owns, strict=True)
+            return np.mean([fold(X[rows], [one[rows] for one in own], weights) for fold, own in pairs], axis=0)
+
+        parts = [slice(first, first + _ROWS_A_THREAD) for first in range(0, max(len(X), 1), _ROWS_A_THREAD)]
+        return self.readout_columns(*np.hstack(on_every_core(averaged, parts)))
 
     def mean(self, columns: Columns) -> Floats:
         if self.log is None:

@@ -1,5 +1,7 @@
 """Keep other libraries' threads out of XLA's way."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-_WORK_WORTH_THREADS = 10**9
+_WORK_WORTH_THREADS, _MOST_THREADS = 10**9, 8
 
 
 @cache
@@ -23,9 +25,17 @@ def blas_threads_for(work: int) -> AbstractContextManager[Any]:
     return nullcontext() if work > _WORK_WORTH_THREADS else _controller().limit(limits=1, user_api="blas")
 
 
+def on_every_core(work: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
+    """For work that is mostly in NumPy and XLA, which release the interpreter's lock."""
+    from joblib import cpu_count
+
+    with blas_threads_for(0), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
+        return list((pool.map if len(parts) > 1 else map)(work, parts))
+
+
 def one_core_spared() -> AbstractContextManager[Any]:
     """OpenMP's threads wait for each other at every tree node, so one that shares its core stalls them all."""
     import sklearn.ensemble  # noqa: F401  Only a library that is loaded can be limited.
     from joblib import cpu_count
 
-    return threadpool_limits(int(np.clip(cpu_count(only_physical_cores=True) - 1, 1, 8)))
+    return threadpool_limits(int(np.clip(cpu_count(only_physical_cores=True) - 1, 1, _MOST_THREADS)))

@@ -11,6 +11,11 @@ from rqr_jax.core.checks import Floats
 Learner = Callable[[Floats], Floats]
 
 
+def padded_blocks(X: Floats, size: int) -> Floats:
+    """(blocks, size, columns). With one shape, a row's result does not depend on how many come with it."""
+    return np.pad(X, [(0, -len(X) % size if len(X) else size), (0, 0)]).reshape(-1, size, X.shape[1])
+
+
 class Task(NamedTuple):
     """Fold ``k``'s learner is fitted to the rows of the other folds. Its own rows may tell it when to stop."""
 

@@ -18,12 +18,12 @@ from jax import Array
 from rqr_jax.core.checks import Floats
 from rqr_jax.core.loss import loss
 from rqr_jax.core.scans import jit_quickly
-from rqr_jax.estimators.learners.base import Learner, Task
+from rqr_jax.estimators.learners.base import Learner, Task, padded_blocks
 from rqr_jax.inference.archive import storable
 from rqr_jax.inference.kernel_arrays import padded_rows, rounded
 
 _HIDDEN, _BATCH, _CHECKS, _MOST_ROWS, _MOST_CHECKED_ROWS = (64, 64, 64), 128, 20, 200_000, 2048
-_MOST_INPUTS, _MOST_RAMPS = 160, 12
+_MOST_INPUTS, _MOST_RAMPS, _ROW_BLOCK = 160, 12, 512
 _PACE, _DECAY, _ROOTS_WEIGHT = 0.01, 0.08, 0.1
 
 Layers = tuple[tuple[Any, Any], ...]
@@ -50,13 +50,13 @@ class Network:
     layers: Layers
 
     def inputs(self, X: Floats) -> Floats:
-        whitened, (start, end) = X @ self.whiten, self.ramp_ends
-        ramps = np.clip((X[:, self.ramp_columns] - start) / (end - start), 0, 1) - 0.5
-        return np.hstack([whitened / np.sqrt(1 + (whitened / 4) ** 2), 0.5 * ramps])
+        whitened, (start, end) = X @ self.whiten, self.ramp_ends.astype(np.float32)
+        ramps = np.clip((X[:, self.ramp_columns] - start) / (2 * (end - start)), 0, 0.5) - 0.25
+        return np.hstack([whitened / np.sqrt(1 + (whitened / 4) ** 2), ramps], dtype=np.float32)
 
     def __call__(self, X: Floats) -> Floats:
-        mean, _, log_reach = _heads(self.layers, self.inputs(X))
-        return np.column_stack([mean, log_reach])
+        heads = [_heads(self.layers, self.inputs(block))[::2] for block in padded_blocks(X, _ROW_BLOCK)]
+        return np.hstack(heads, dtype=float).T[: len(X)]
 
 
 def _blank(X: Floats) -> Network:

@@ -1,6 +1,8 @@
 """Boosted and extremely randomized trees: grown by scikit-learn, and then stored and walked as plain arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Self
 
 import jax
@@ -9,75 +11,92 @@ import numpy as np
 from jax import Array
 
 from rqr_jax.core.checks import Floats
-from rqr_jax.estimators.learners.base import Learner, Task
+from rqr_jax.estimators.learners.base import Learner, Task, padded_blocks
 from rqr_jax.inference.archive import storable
 
-_MOST_TREES, _TREE_BLOCK, _ROW_BLOCK = 1024, 8, 512
+_MOST_TREES, _TREE_BLOCK, _ROW_BLOCK, _FEW_ROWS = 1024, 8, 512, 16
 _FOREST_TREES, _FOREST_ROWS = 32, 50_000
+_FEATURE_BITS = 12
 
 
 @jax.jit
-def _walk(nodes: tuple[Array, ...], roots: Array, count: Array, X: Array) -> Array:
+def _walk(links: Array, numbers: Array, roots: Array, depths: Array, blocks: Array, X: Array) -> Array:
     """Each row's sum over the trees of its leaf's value, and of that squared."""
-    feature, threshold, children, value = nodes
     starts, flat = jnp.arange(len(X), dtype=jnp.int32) * X.shape[1], X.ravel()
 
     def at(values: Array, index: Array) -> Array:
         return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    def descend(pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        node = pair[1]
-        return node, at(children, 2 * node + (at(flat, starts[None] + at(feature, node)) > at(threshold, node)))
+    def descend(_: Array, node: Array) -> Array:
+        link = at(links, node)
+        is_right = at(flat, starts[None] + (link & (2**_FEATURE_BITS - 1))) > at(numbers, node)
+        return node + (link >> _FEATURE_BITS) + (is_right & (link > 0))
 
     def add_block(block: Array, sums: Array) -> Array:
         node = jnp.broadcast_to(roots[block][:, None], (_TREE_BLOCK, len(X)))
-        leaves = at(value, jax.lax.while_loop(lambda pair: (pair[0] != pair[1]).any(), descend, (node - 1, node))[1])
-        return sums + jnp.stack([leaves, leaves**2], axis=-1).sum(0)
+        leaves = at(numbers, jax.lax.fori_loop(0, depths[block], descend, node))
+        return sums + jnp.stack([reduce(add, leaves), reduce(add, leaves**2)])
 
-    return jax.lax.fori_loop(0, count, add_block, jnp.zeros((len(X), 2), value.dtype))
+    return jax.lax.fori_loop(0, blocks, add_block, jnp.zeros((2, len(X)), numbers.dtype))
 
 
 @storable
 @dataclass(frozen=True)
 class Trees:
-    """Node ``i`` sends a row to ``children[i, x[feature[i]] > threshold[i]]``. A leaf is its own child.
+    """Node ``i`` is a leaf worth ``numbers[i]`` if ``links[i]`` is 0.
 
+    Any other link is ``4096·jump + feature``, and sends a row to node ``i + jump + (x[feature] > numbers[i])``.
     Boosted trees add up from a ``baseline``. With none, the trees are averaged, and their spread is a hint.
     """
 
-    feature: np.ndarray
-    threshold: Floats
-    children: np.ndarray
-    value: Floats
+    links: np.ndarray
+    numbers: Floats
     roots: np.ndarray
+    depths: np.ndarray
     baseline: float | None
 
     @classmethod
     def joined(cls, trees: list[tuple[Any, ...]], baseline: float | None) -> Self:
         """From each tree's feature, threshold, left and right child, value, and whether a node is a leaf."""
         sizes = [len(tree[0]) for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
+        roots, owner = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(trees)), sizes)
         feature, exact, left, right, value, is_leaf = map(np.concatenate, zip(*trees, strict=True))
-        children = np.where(is_leaf, np.arange(len(value)), np.stack([left, right]) + np.repeat(roots, sizes)).T
+        children, is_split = np.column_stack([left, right]) + roots[owner, None], is_leaf == 0
+        # Laid out level by level, a node's two children are neighbours.
+        levels, depths = [roots], np.zeros(len(trees), np.int32)
+        while len(splits := levels[-1][is_split[levels[-1]]]):
+            depths[owner[splits]] = len(levels)
+            levels.append(children[splits].ravel())
+        order = np.concatenate(levels)
+        order = order[np.argsort(owner[order], kind="stable")]
+        place = np.argsort(order)
+        links = np.where(is_split, ((place[children[:, 0]] - place) << _FEATURE_BITS) + feature, 0)
         # Rounding down keeps every single-precision row on its side.
         threshold = exact.astype(np.float32)
         threshold = np.where(threshold > exact, np.nextafter(threshold, np.float32(-np.inf)), threshold)
-        feature, value = np.where(is_leaf, 0, feature).astype(np.int16), np.where(is_leaf, value, 0).astype(np.float32)
-        return cls(feature, threshold, children.astype(np.int32, order="C"), value, roots.astype(np.int32), baseline)
+        numbers = np.where(is_split, threshold, value).astype(np.float32)
+        return cls(links[order].astype(np.int32), numbers[order], roots.astype(np.int32), depths, baseline)
+
+    @cached_property
+    def _padded(self) -> Any:
+        """Few sizes mean few compilations. Spare roots point at a last leaf, whose value is 0."""
+        count, spare = len(self.links), _MOST_TREES - len(self.roots)
+        size = 4 ** ((max(count, 2**14).bit_length() + 1) // 2)
+        nodes = (np.pad(values, (0, size - count)) for values in (self.links, self.numbers))
+        roots = np.pad(self.roots, (0, spare), constant_values=count).reshape(-1, _TREE_BLOCK)
+        depths = np.pad(self.depths, (0, spare)).reshape(-1, _TREE_BLOCK).max(1)
+        return jax.device_put((*nodes, roots, depths, np.int32(-(-len(self.roots) // _TREE_BLOCK))))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_padded"}
 
     def __call__(self, X: Floats) -> Floats:
-        # Few padded sizes mean few compilations. Spare roots point at a last leaf, whose value is 0.
-        count, size = len(self.value), 4 ** ((max(len(self.value), 2**14).bit_length() + 1) // 2)
-        feature, threshold, value = (np.pad(x, (0, size - count)) for x in (self.feature, self.threshold, self.value))
-        children = np.pad(self.children.ravel(), (0, 2 * (size - count)), constant_values=count)
-        roots = np.pad(self.roots, (0, _MOST_TREES - len(self.roots)), constant_values=count).reshape(-1, _TREE_BLOCK)
-        model = *jax.device_put(((feature, threshold, children, value), roots)), -(-len(self.roots) // _TREE_BLOCK)
-        rows = np.pad(X.astype(np.float32), [(0, _ROW_BLOCK - len(X) % _ROW_BLOCK), (0, -X.shape[1] % 32)])
-        blocks = [_walk(*model, block) for block in rows.reshape(-1, _ROW_BLOCK, rows.shape[1])]
-        sums = np.concatenate(blocks, dtype=float)[: len(X)]
+        rows = np.pad(X.astype(np.float32), [(0, 0), (0, -X.shape[1] % 32)])
+        blocks = padded_blocks(rows, _FEW_ROWS if len(X) <= _FEW_ROWS else _ROW_BLOCK)
+        sums = np.hstack([_walk(*self._padded, block) for block in blocks], dtype=float)[:, : len(X)]
         if self.baseline is not None:
-            return self.baseline + sums[:, :1]
-        mean, square = sums.T / len(self.roots)
+            return self.baseline + sums[0][:, None]
+        mean, square = sums / len(self.roots)
         return np.column_stack([mean, np.log(np.abs(square - mean**2) + 1e-5) / 2])
 
 
