@@ -8,6 +8,7 @@ import pandas as pd
 
 from rqr_jax.app import tables
 from rqr_jax.app.options import as_coverage, as_tilt, publish
+from rqr_jax.app.writer import write_csv
 from rqr_jax.estimators.encoding import as_numbers
 from rqr_jax.estimators.series.backtest import backtest as replay
 from rqr_jax.estimators.series.forecaster import IntervalForecaster
@@ -69,7 +70,7 @@ def forecast(source: tables.Source, job: Job) -> None:
     for name, reason in list(forecaster.failures_.items())[1:]:
         print(plain(f"Warning: series {name!r} left out: {reason}"), file=sys.stderr)
     keys = result.index.to_frame(index=False).astype(str)
-    tables.write_csv(keys, result.reset_index(drop=True), sys.stdout)
+    write_csv(keys, result.reset_index(drop=True), sys.stdout)
 
 
 def backtest(source: tables.Source, job: Job, start: float, html: Path | None, json: Path | None) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from rqr_jax.app import tables
 from rqr_jax.app.files import load
 from rqr_jax.app.options import as_coverage, as_tilt, publish
+from rqr_jax.app.writer import write_csv
 from rqr_jax.core.checks import check_coverage
 from rqr_jax.estimators.division import fewest_rows
 from rqr_jax.estimators.encoding import CategoryColumn, as_numbers
@@ -119,4 +120,4 @@ def predict(model_path: Path, source: tables.Source) -> None:
     used = text[[tables.find_column(text, column.name) for column in columns]]
     categories = [column.name for column in columns if isinstance(column, CategoryColumn)]
     table = tables.interpret(used.set_axis([column.name for column in columns], axis=1), source, categories)
-    tables.write_csv(text, _ends(model, table.reindex(text.index, columns=model.fitted_.encoder.inputs)), sys.stdout)
+    write_csv(text, _ends(model, table.reindex(text.index, columns=model.fitted_.encoder.inputs)), sys.stdout)

@@ -1,20 +1,17 @@
-"""What a column of text means: numbers, dates or categories. And CSV output that a spreadsheet will not run."""
+"""A user's file as a table, in which each column is numbers, dates or text."""
 
-import re
-import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from rqr_jax.app.reader import read_cells
-from rqr_jax.reports.output import plain
+from rqr_jax.app.dates import read_dates
+from rqr_jax.app.numbers import Readings
+from rqr_jax.app.reader import TEXT, read_cells
 
-MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "-", "--", "–", "—", ".", "?")
-_COMMA_NUMBER = "[-+−]?[0-9. \xa0\u202f'’]*[0-9],[0-9][0-9,.]*([eE][-+]?[0-9]+)?"
-_THOUSANDS = {".": r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", ",": r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"}
+MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "\\n", "-", "--", "–", "—", ".", "?")
 
 
 class Source(NamedTuple):
@@ -48,97 +45,41 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     return matches[0]
 
 
-def _cells(column: pd.Series) -> pd.Series:
+def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's place among the column's distinct values, or −1 if it is missing; and those values."""
     cells = column.str.strip()
-    return cells.mask(cells.str.lower().isin(MISSING_SPELLINGS))
+    places, values = pd.factorize(cells.mask(cells.str.lower().isin(MISSING_SPELLINGS)))
+    return places, pd.Series(values, name=column.name, dtype=TEXT)
 
 
-def decimal_mark(table: pd.DataFrame) -> str:
-    """A comma if some number can only be read so; an error if all of those with commas read both ways."""
-    unsure = None
-    for name, column in table.items():
-        cells = _cells(column).dropna()
-        with_comma = cells[cells.str.contains(",", regex=False)]
-        if len(with_comma) and with_comma.str.fullmatch(_COMMA_NUMBER).mean() > 0.9:
-            if not with_comma.str.fullmatch(_THOUSANDS["."]).all():
-                return ","
-            if with_comma.str.fullmatch(r"[^,.]*,\d{3}").all():
-                unsure = name, with_comma.iloc[0]
-    if unsure:
-        raise ValueError(
-            f"In column {unsure[0]!r}, the comma in {unsure[1]!r} could mark decimals or thousands. "
-            "Pass --decimal , or --decimal . to say which mark the file uses for decimals."
-        )
-    return "."
-
-
-def _dates(cells: pd.Series, day_first: bool | None) -> pd.Series | None:
-    """The column as dates if one layout reads all of it, and an error if two do and they disagree."""
-    first = cells.dropna().iloc[0]
-    if re.match(r"\d{4}-\d\d-\d\d", first):
-        layouts = {"ISO8601"}
-    else:
-        orders = [False] if re.match(r"\d{4}", first) else [False, True] if day_first is None else [day_first]
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            layouts = {guess_datetime_format(first, dayfirst=order) for order in orders} - {None}
-    readings = [pd.to_datetime(cells, format=layout, utc=True, errors="coerce") for layout in layouts]
-    readings = [dates for dates in readings if dates.count() == cells.count()]
-    if len(readings) == 2 and not readings[0].equals(readings[1]):
-        raise ValueError(
-            f"In column {cells.name!r}, dates such as {first!r} could have the day or the month first. "
-            "Pass --day-first or --month-first."
-        )
-    if not readings:
-        return None
-    # Offsets that only follow daylight saving must not turn daily dates into hourly ones.
-    wall = pd.to_datetime(
-        cells.str.replace(r"(?<=:\d\d)\s*(Z|[-+]\d\d(:?\d\d)?)$", "", regex=True),
-        format="ISO8601",
-        errors="coerce",
-        utc=True,
-    )
-    return (
-        wall if wall.count() == cells.count() and wall.dt.time.dropna().nunique() == 1 else readings[0]
-    ).dt.tz_localize(None)
-
-
-def _typed(column: pd.Series, decimal: str, day_first: bool | None) -> pd.Series:
-    cells = _cells(column)
-    digits = cells.str.normalize("NFKC").str.replace(r"(?<=\d)[ '’](?=\d{3}(?!\d))", "", regex=True)
-    grouped = digits.str.fullmatch(_THOUSANDS[decimal]).fillna(False)
-    spelled = digits.mask(grouped, digits[grouped].str.replace("," if decimal == "." else ".", ""))
-    spelled = spelled.str.replace(decimal, ".").str.replace("−", "-")
-    numbers = pd.to_numeric(spelled, errors="coerce").astype(float)
-    known = cells.notna()
-    if numbers[known].notna().all():
+def _meanings(cells: pd.Series, numbers: pd.Series, places: np.ndarray, day_first: bool | None) -> pd.Series:
+    if numbers.notna().all():
         return numbers
-    if (dates := _dates(cells, day_first)) is not None:
-        return dates
-    if cells[known].str.lower().isin(["true", "false"]).all():
-        return cells.str.lower().map({"true": 1.0, "false": 0.0}).astype(float)
-    # Numbers among words stay text, written so that the estimator can name the stray word.
-    return spelled.where(numbers.notna(), cells).astype(object).where(known, None)
+    if cells.str.lower().isin(["true", "false"]).all():
+        return (cells.str.lower() == "true").astype(float)
+    if numbers.count() <= len(cells) / 2:
+        dates = read_dates(cells, day_first)
+        if dates.notna().all():
+            return dates
+        if dates.notna().to_numpy()[places[places >= 0]].mean() >= 0.9:
+            stray = int(dates.isna().argmax())
+            raise ValueError(
+                f"Column {cells.name!r} holds dates, but has {cells[stray]!r} at row {np.argmax(places == stray) + 1}. "
+                "Correct it, or leave it empty."
+            )
+    # Numbers among words stay text, written so that the estimator can tell codes from a stray word.
+    return cells.mask(numbers.notna(), numbers.dropna().map("{:.15g}".format).astype(TEXT))
 
 
 def interpret(table: pd.DataFrame, source: Source, categories: Collection[str] = ()) -> pd.DataFrame:
     """Numbers, dates and true or false where a whole column reads so, and text elsewhere."""
-    decimal = source.decimal or decimal_mark(table.drop(columns=list(categories)))
-    return pd.DataFrame({
-        name: _cells(column).astype("category") if name in categories else _typed(column, decimal, source.day_first)
-        for name, column in table.items()
-    })  # fmt: skip
-
-
-def _inert(cells: pd.Series) -> pd.Series:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    formula = cells.str.match(r"\s*[=+\-@]") & ~cells.str.fullmatch(r"\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*")
-    cells = cells.mask(formula.fillna(False), "'" + cells)
-    controls = cells.str.contains(r"[\x00-\x1f\x7f-\x9f]").fillna(False)
-    return cells.mask(controls, cells[controls].map(plain))
-
-
-def write_csv(text: pd.DataFrame, numbers: pd.DataFrame, file: TextIO) -> None:
-    """The input's columns, then the new ones. An input column whose name is taken gets a suffix."""
-    names = pd.Series([f"{name}_input" if name in numbers else name for name in text], dtype="string")
-    table = pd.concat([text.astype("string").apply(_inert).set_axis(_inert(names), axis=1), numbers], axis=1)
-    table.to_csv(file, index=False, lineterminator="\n")
+    distinct = {name: _distinct(column) for name, column in table.items()}
+    readings = {name: Readings(cells) for name, (_, cells) in distinct.items() if name not in categories}
+    shown, columns = {one.mark for one in readings.values() if one.mark}, {}
+    for name, (places, cells) in distinct.items():
+        if name in categories:
+            values = cells.astype("category")
+        else:
+            values = _meanings(cells, readings.pop(name).numbers(source.decimal, shown), places, source.day_first)
+        columns[name] = values.reindex(places).set_axis(table.index)
+    return pd.DataFrame(columns, table.index, copy=False)

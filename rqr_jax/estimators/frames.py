@@ -11,18 +11,10 @@ from sklearn.utils.validation import check_array, column_or_1d
 from rqr_jax.core.checks import Floats, as_response
 
 
-def _from_narwhals(column: nw.Series[Any]) -> pd.Series:
-    # Going through pyarrow would add a large dependency for this one step.
-    if column.dtype.is_numeric() and not column.dtype.is_decimal():
-        return pd.Series(column.to_numpy())
-    return pd.Series(column.to_list(), dtype="category" if column.dtype in (nw.Categorical, nw.Enum) else None)
-
-
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """The table, and whether its columns came with names."""
     if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
-        columns = nw.from_native(X, eager_only=True).iter_columns()
-        X = pd.DataFrame({column.name: _from_narwhals(column) for column in columns})
+        X = nw.from_native(X, eager_only=True).to_pandas()
     if not isinstance(X, pd.DataFrame):
         rows = np.array(X, dtype=object) if isinstance(X, list) else X
         X = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, ensure_min_samples=0))

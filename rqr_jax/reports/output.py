@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem } h2 { font-size: 1.1rem; margin-top: 2rem } img { max-width: 100% }
@@ -21,7 +22,7 @@ tbody th { text-align: left } thead th { white-space: normal; vertical-align: bo
 
 def plain(text: str) -> str:
     """Text that a terminal shows and does not obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return re.sub(CONTROLS, lambda match: repr(match[0])[1:-1], text)
 
 
 def picture(description: str, size: tuple[float, float], draw: Callable[[Any], None]) -> str:

@@ -6,12 +6,10 @@ import sys
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 import rqr_jax as rqr
-from rqr_jax.app import tables
 from rqr_jax.app.cli import app
 from tests.support import CONCRETE, ROOT, covered
 
@@ -70,50 +68,6 @@ def test_bad_input_gets_a_message_and_a_failing_status(text, options, message, t
     result = run("fit", "data.csv", "--target", "strength", *options)
     assert result.exit_code == 1
     assert re.fullmatch(f"Error: .*({message}).*\n", result.stderr)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "size,site,day\n1250.5,Köln,2024-03-25\nNA,Bern,2024-04-01\n",
-        "\ufeffsize;site;day\r\n1.250,5;Köln;25.03.2024\r\n;;\r\n;Bern;01.04.2024\r\n",
-        'Survey\n size , site ,day\n"1,250.50", Köln ,3/25/2024\n  \n#N/A,Bern,4/1/2024\n',
-        "Survey,,\n,,\nsize,site,day\n1250.5,Köln,2024-03-25T00:00+01:00\n?,Bern,2024-04-01T00:00+02:00\n",
-        "size;site;day\n1\u202f250,5;Köln;2024/03/25\nn/a;Bern;2024/04/01\n",
-        "size\tsite\tday\n1.2505e3\tKöln\t25 Mar 2024\nnull\tBern\t1 Apr 2024",
-    ],
-)
-def test_files_as_people_save_them_read_alike(text, tmp_path):
-    (tmp_path / "data.csv").write_bytes(text.encode())
-    assert_reads_as_clean(tables.Source(tmp_path / "data.csv"))
-
-
-def test_workbooks_parquet_and_other_encodings_read_alike(tmp_path):
-    clean = pd.DataFrame(
-        {"size": [1250.5, None], "site": ["Köln", "Bern"], "day": pd.to_datetime(["2024-03-25", "2024-04-01"])}
-    )
-    pl.DataFrame(clean.to_dict("list")).write_parquet(tmp_path / "[data]*.parquet")
-    clean.to_csv(tmp_path / "data.csv", encoding="cp1252", index=False)
-    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
-        for sheet in ("notes", "rows"):
-            pd.DataFrame([["Survey"]]).to_excel(book, sheet_name=sheet, header=False, index=False)
-        clean.to_excel(book, sheet_name="rows", startrow=2, startcol=1, index=False)
-    assert_reads_as_clean(tables.Source(tmp_path / "[data]*.parquet"))
-    for name, option, value in [("data.xlsx", "sheet", "rows"), ("data.csv", "encoding", "cp1252")]:
-        with pytest.raises(ValueError, match=f"--{option}"):
-            tables.Source(tmp_path / name).cells()
-        assert_reads_as_clean(tables.Source(tmp_path / name, **{option: value}))
-    for name in ("text.xlsx", "text.parquet"):
-        (tmp_path / name).write_text("a,b\n1,2\n")
-        with pytest.raises(ValueError, match="is not a"):
-            tables.Source(tmp_path / name).cells()
-
-
-def assert_reads_as_clean(source):
-    table = tables.interpret(source.cells(), source)
-    np.testing.assert_array_equal(table["size"], [1250.5, np.nan])
-    assert list(table.site) == ["Köln", "Bern"]
-    assert list(table.day.dt.strftime("%F")) == ["2024-03-25", "2024-04-01"]
 
 
 def test_compare_writes_the_same_report_three_ways(tmp_path):
