@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 
-MOST_COPIED_VALUES = 2**24
+MOST_COPIED_VALUES, MOST_GIB = 2**24, 8
 
 
 class FitWarning(UserWarning):
@@ -40,6 +40,11 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
+
+
+def check_size(what: str, size_in_bytes: float, remedy: str) -> None:
+    if (size := size_in_bytes / 2**30) > MOST_GIB:
+        raise ValueError(f"{what} would take {size:,.1f} GiB, and the limit is {MOST_GIB}. {remedy}")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

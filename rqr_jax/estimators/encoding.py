@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rqr_jax.core.checks import FitWarning, Floats
+from rqr_jax.core.checks import FitWarning, Floats, check_size
 from rqr_jax.inference.archive import storable
 
 # A root can fit a few rows freely, and under a tilt it then runs away, so rarer levels are pooled.
@@ -46,7 +46,7 @@ def as_numbers(name: str, column: pd.Series, is_date: bool = False) -> Floats:
 
 def _label(value: Any) -> str:
     # A gap turns a column of whole numbers into floats, which must not rename its levels.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(value))
 
 
 def labels(column: pd.Series) -> pd.Categorical:
@@ -133,7 +133,7 @@ class CategoryColumn:
 
     def encode(self, column: pd.Series) -> Floats:
         values = labels(column)
-        if self.levels and (new := sorted(set(values.unique()) - set(self.seen))):
+        if new := sorted(set(values.unique()) - set(self.seen)):
             _warn(f"Column {self.name!r} has {len(new):,} new category value(s), such as {new[0]!r}, taken as average.")
         codes = values.set_categories(self.levels).codes[:, None]
         return np.where(codes >= 0, (codes == np.arange(len(self.levels))) - self.shares, 0.0)
@@ -143,11 +143,12 @@ def _is_numbers_as_text(column: pd.Series) -> bool:
     """Mostly numbers, with some stray words; or all numbers, and too varied to be codes."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    numbers = pd.to_numeric(column.dropna(), errors="coerce")
-    share, is_varied = numbers.notna().mean(), numbers.nunique() > _MOST_CODES
-    if share == 1:
+    counts = column.value_counts(sort=False)
+    numbers = pd.Series(pd.to_numeric(counts.index.to_numpy(object), errors="coerce"))
+    is_varied = numbers.nunique() > _MOST_CODES
+    if numbers.notna().all():
         return bool(is_varied and (numbers % 1).any())
-    return bool(share >= (0.5 if is_varied else 0.9))
+    return bool(np.average(numbers.notna(), weights=counts) >= (0.5 if is_varied else 0.9))
 
 
 def _is_id(name: str, column: pd.Series) -> bool:
@@ -187,6 +188,8 @@ class Encoder:
         _check_width(frame.shape[1])
         encoder = cls(tuple(_fit_column(name, frame[name], learning) for name in frame), named)
         _check_width(encoder.width - 1)
+        what = f"Once encoded, {len(learning):,} rows × {encoder.width - 1:,} columns"
+        check_size(what, 8 * len(learning) * encoder.width, "Fit a sample of the rows, or leave out some columns.")
         return encoder
 
     @property
@@ -212,6 +215,8 @@ class Encoder:
 
     def transform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """An intercept, then each column's encoding."""
-        blocks = [np.ones((len(frame), 1)), *(column.encode(frame[column.name]) for column in self.columns)]
-        names = ["intercept", *(name for column in self.columns for name in column.names)]
-        return pd.DataFrame(np.hstack(blocks), columns=names, copy=False)
+        design, names = np.ones((len(frame), self.width)), ["intercept"]
+        for column in (column for column in self.columns if column.names):
+            design[:, len(names) : len(names) + len(column.names)] = column.encode(frame[column.name])
+            names += column.names
+        return pd.DataFrame(design, columns=names, copy=False)

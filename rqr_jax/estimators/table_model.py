@@ -40,8 +40,8 @@ class Level:
     def ends(self, columns: Columns, groups: Any) -> Floats:
         centre, reach = self.readout.centre_and_reach(columns.design.to_numpy())
         ends = self.calibration.apply(centre, reach)
-        for name, calibration in self.by_group.items():
-            ends[:, groups == name] = calibration.apply(centre[groups == name], reach[groups == name])
+        for name, rows in _rows_by_group(groups).items() if self.by_group else ():
+            ends[:, rows] = self.by_group.get(name, self.calibration).apply(centre[rows], reach[rows])
         return columns.responses(ends)
 
 
@@ -87,6 +87,10 @@ def _groups(table: pd.DataFrame, name: str | None) -> Any:
     return np.zeros(len(table), int) if name is None else labels(table[name])
 
 
+def _rows_by_group(groups: Any) -> dict[str, np.ndarray]:
+    return dict(pd.Series(groups).groupby(groups, observed=True).indices)
+
+
 class Prepared(NamedTuple):
     """A fit up to its features: the ``lesson``, and the rows that the features never saw."""
 
@@ -118,7 +122,7 @@ class Prepared(NamedTuple):
             np.concatenate([part[2] for part in parts]),
         )
         by_group = {}
-        for name, rows in pd.Series(groups).groupby(groups).indices.items() if groups.dtype == object else ():
+        for name, rows in _rows_by_group(groups).items() if groups.dtype == object else ():
             with suppress(ValueError):
                 by_group[name] = Calibration.fit(scores[rows], coverage, each_side, weights[rows])
         return Level(readout, Calibration.fit(scores, coverage, each_side, weights), by_group)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rqr_jax.core.checks import check_choice, check_count
+from rqr_jax.core.checks import check_choice, check_count, check_size
 from rqr_jax.core.devices import platform
 from rqr_jax.core.loss import Target
 from rqr_jax.core.scans import jit_compact_loops, jit_quickly
@@ -29,7 +29,7 @@ from rqr_jax.kernels import Kernel
 
 Arrays = dict[str, np.ndarray]
 
-MOST_STORED_GIB, MOST_SWEEPS, MOST_CHAINS = 8, 20_000_000, 4096
+MOST_SWEEPS, MOST_CHAINS = 20_000_000, 4096
 _DEFAULT_WARMUP = 500
 _MOST_SLOTS = 128
 # One call on a CPU visits about this many rows, so that the bar moves and an interrupt is heard.
@@ -107,6 +107,12 @@ class Schedule:
         with jax.enable_x64(self.dtype == "float64"), jax.default_matmul_precision("highest"):
             yield
 
+    def checked_draws(self, draws: Any, drawn: int = 0) -> int:
+        """How many to take, after those already ``drawn``."""
+        if (sweeps := self.warmup + (drawn + check_count("draws", draws)) * self.thin) > MOST_SWEEPS:
+            raise ValueError(f"warmup + draws × thin is {sweeps:,} sweeps a chain, and the limit is {MOST_SWEEPS:,}.")
+        return int(draws)
+
     def stride(self, draws: int) -> int:
         """One draw in this many is stored. It is a power of two, so a longer run stores a subset of a shorter's."""
         return 1 if self.most_stored is None else 2 ** (draws // (self.most_stored + 1)).bit_length()
@@ -134,11 +140,8 @@ class Chains:
 
 
 def check_stored_size(members: int, chains: int, draws: int, bytes_each: int) -> None:
-    if (size := members * chains * draws * bytes_each / 2**30) > MOST_STORED_GIB:
-        raise ValueError(
-            f"{members:,} tilt(s) × {chains:,} chains × {draws:,} draws would store {size:,.1f} GiB, and the limit is "
-            f"{MOST_STORED_GIB}. Ask for fewer draws; thin= keeps the run as long."
-        )
+    what = f"{members:,} tilt(s) × {chains:,} chains × {draws:,} draws"
+    check_size(what, members * chains * draws * bytes_each, "Ask for fewer draws; thin= keeps the run as long.")
 
 
 def _key(key_data: Array, mesh: Any) -> Array:
@@ -197,21 +200,12 @@ def _sweep_on(
     schedule, state, (model, target, rows) = chains.schedule, sampler.state(**chains.state), inputs
     drawn, begin = chains.drawn + draws, chains.sweeps + discard
     stride, end = schedule.stride(drawn), begin + draws * schedule.thin
-    if end > MOST_SWEEPS:
-        raise ValueError(f"warmup + draws × thin is {end:,} sweeps a chain, and the limit is {MOST_SWEEPS:,}.")
     earlier, step = chains.drawn // stride, stride // schedule.stride(chains.drawn)
     kept = begin + (stride * np.arange(earlier + 1, drawn // stride + 1) - chains.drawn) * schedule.thin
     marks = np.unique(np.r_[chains.sweeps : begin : schedule.thin, begin, kept, end])
     places = np.where(np.isin(marks[1:], kept), earlier + np.searchsorted(kept, marks[1:]), -1)
-    slots = int(
-        np.clip(
-            _ROWS_PER_CALL
-            * (1 if platform() == "cpu" else 64)
-            // (_members(target) * padded_rows(rows) * schedule.chains),
-            1,
-            _MOST_SLOTS,
-        )
-    )
+    rows_a_call = _ROWS_PER_CALL * (1 if platform() == "cpu" else 64)
+    slots = int(np.clip(rows_a_call // (_members(target) * padded_rows(rows) * schedule.chains), 1, _MOST_SLOTS))
     key_data = schedule.key_data()
     stored: Arrays = {}
     done, keeper = 0, KEEPER.get()

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from rqr_jax.core.checks import FitWarning, Floats, check_count
+from rqr_jax.core.checks import FitWarning, Floats, check_size
 from rqr_jax.core.chunks import row_chunks
 from rqr_jax.inference import archive
-from rqr_jax.inference.chains import MOST_STORED_GIB, Chains
+from rqr_jax.inference.chains import Chains
 from rqr_jax.inference.diagnostics import (
     WATCHED_ROWS,
     Checks,
@@ -138,11 +138,8 @@ class Posterior(ABC):
         Under ``rate="auto"`` a static fit's spread gets the sandwich correction, unless ``adjust=False``.
         """
         count, roots = self._roots(X, adjust)
-        if (size := 16 * math.prod(self._shape) * count / 2**30) > MOST_STORED_GIB:
-            raise ValueError(
-                f"Every draw at {count:,} rows would take {size:,.1f} GiB, and the limit is {MOST_STORED_GIB}. "
-                "Pass fewer rows, or use interval(), which works in chunks."
-            )
+        remedy = "Pass fewer rows, or use interval(), which works in chunks."
+        check_size(f"Every draw at {count:,} rows", 16 * math.prod(self._shape) * count, remedy)
         ends = np.empty((2, *self._shape, count))
         for tilt in range(self._shape[0]):
             ends[0, tilt], ends[1, tilt] = ordered(roots(tilt, slice(None)))
@@ -250,7 +247,8 @@ class Posterior(ABC):
         """A new posterior with ``draws`` more draws a chain, equal to one longer run."""
         if self.method == "map":
             raise ValueError("A fit with method='map' is one point, and has no chain to resume.")
-        return replace(self, chains=self._extended(check_count("draws", draws)))._checked()._warned(stacklevel=3)
+        draws = self.chains.schedule.checked_draws(draws, self.chains.drawn)
+        return replace(self, chains=self._extended(draws))._checked()._warned(stacklevel=3)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the draws and the data, so that `rqr.load` gives a posterior that can resume."""

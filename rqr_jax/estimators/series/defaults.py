@@ -9,7 +9,7 @@ import scipy
 from rqr_jax.core.checks import Floats
 from rqr_jax.estimators.response import LogScale
 from rqr_jax.estimators.row_pilot import taming_bounds
-from rqr_jax.estimators.series.pilot import MODELS, Bank
+from rqr_jax.estimators.series.pilot import MODELS, MOVING_STATES, Bank
 from rqr_jax.estimators.series.roots import RootSettings
 from rqr_jax.inference.noise import Noise
 
@@ -50,6 +50,10 @@ def usable_periods(candidates: list[float], steps: int) -> tuple[float, ...]:
 def harmonics(period: float) -> int:
     """Short cycles, such as a week or a day, have sharp shapes. Long ones are seen too seldom for more than a curve."""
     return min(int(period // 2), 8 if period <= 48 else 12 if period % 7 == 0 else 3)
+
+
+def state_count(periods: tuple[float, ...], covariates: int) -> int:
+    return MOVING_STATES + 2 * sum(map(harmonics, periods)) + covariates
 
 
 def proposed_log(y: Floats, is_forced: bool) -> LogScale | None:

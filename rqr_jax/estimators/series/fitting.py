@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rqr_jax.core.checks import Floats
+from rqr_jax.core.checks import Floats, check_size
 from rqr_jax.estimators.response import LogScale
 from rqr_jax.estimators.series import defaults, pilot, recursion, roots
 from rqr_jax.estimators.series.calendar import Calendar
@@ -17,6 +17,7 @@ from rqr_jax.inference import conformal
 from rqr_jax.inference.noise import residual_unit
 
 _LEAST_BURN_IN, _CALIBRATING_ROWS, _PACE, _CAUTION = 4, 400, 0.015, 1.5
+_BYTES_A_FORECAST = 800
 
 
 def fewest_values(horizon: int, coverage: float) -> int:
@@ -48,13 +49,14 @@ def drafts(observed: Observed, parameters: dict[str, Any]) -> list[Draft]:
         first = int(calendar.following(1)[0])
         calendar, observed = Calendar(first - 1, 1), observed.take(slice(first, None))
     steps, periods = Steps.on(calendar, observed if observed.times is None else seen), parameters["periods"]
+    what = f"A fit of {len(steps.y):,} steps at horizon {horizon}"
+    check_size(what, _BYTES_A_FORECAST * len(steps.y) * horizon, "Fit the latest part, or use a shorter horizon.")
     if periods == "auto":
         periods = defaults.usable_periods(calendar.usual_periods(), len(steps.y))
         periods = periods or defaults.usable_periods(defaults.found_periods(steps.y), len(steps.y))
     log = defaults.proposed_log(seen.y, parameters["log"] is True) if parameters["log"] is not False else None
     logs = [log] if parameters["log"] is True else [None, log][: 1 + bool(log and isinstance(parameters["tilt"], str))]
-    states = 3 + 2 * sum(map(defaults.harmonics, periods)) + seen.X.shape[1]
-    learning = max(states, *periods[:1], 0) + _LEAST_BURN_IN
+    learning = max(defaults.state_count(periods, seen.X.shape[1]), *periods[:1], 0) + _LEAST_BURN_IN
     burn_in = int(max(_LEAST_BURN_IN, min(learning, len(seen.y) // 3, len(seen.y) - needed + _LEAST_BURN_IN)))
 
     def draft(log: LogScale | None) -> Draft:

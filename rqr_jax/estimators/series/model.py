@@ -8,8 +8,9 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from rqr_jax.core.checks import FitWarning
+from rqr_jax.core.checks import FitWarning, check_size
 from rqr_jax.estimators.frames import end_names
+from rqr_jax.estimators.series import pilot
 from rqr_jax.estimators.series.calendar import shown
 from rqr_jax.estimators.series.fitting import drafts, fit_tracks
 from rqr_jax.estimators.series.inputs import Layout, Observed
@@ -60,9 +61,12 @@ class SeriesModel:
         ready, failures = self.each(series, lambda _, one: drafts(one.checked(self.layout.target), self.parameters))
         if not ready:
             raise ValueError("The table has no rows.")
+        horizon, sizes = self.parameters["horizon"], (each[0].units.states for each in ready.values())
+        size = sum(pilot.state_bytes(states, horizon) for states in sizes)
+        check_size(f"{len(ready):,} series at horizon {horizon}", size, "Fit them in several parts.")
         names, fitted = sorted(ready, key=lambda name: len(ready[name][0].steps.y)), dict[str, Track]()
         longest = len(ready[names[-1]][0].steps.y)
-        size = int(np.clip(_VALUES_AT_ONCE // (longest * self.parameters["horizon"]), 1, _SERIES_AT_ONCE))
+        size = int(np.clip(_VALUES_AT_ONCE // (longest * horizon), 1, _SERIES_AT_ONCE))
 
         def fit(first: int) -> dict[str, Track]:
             part = names[first : first + size]

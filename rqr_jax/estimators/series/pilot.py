@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-MODELS, COLUMNS, PHASES = 32, 12, 4
+MODELS, COLUMNS, PHASES, MOVING_STATES = 32, 12, 4, 3
 # How many steps each running mean remembers.
 _SPANS, _SCALE_SPAN, _LEVEL_SPAN, _BLEND_SPAN = np.array([4.0, 16.0, 200.0]), 300.0, 100.0, 500.0
 _READOUT_VARIANCE, _READOUT_DRIFT, _LEAST_SCALE = 0.05**2, 1e-4, 1e-3
@@ -84,6 +84,11 @@ def start(bank: Bank, horizon: int) -> PilotState:
         np.array([0.0, 1.0]),
         Snapshot._make(np.repeat(np.asarray(values)[None], horizon, axis=0) for values in snapshot),
     ))  # fmt: skip
+
+
+def state_bytes(states: int, horizon: int) -> int:
+    """About what one series keeps, its roots included."""
+    return 8 * (MODELS * states * (states + horizon) + (MODELS + 4 * COLUMNS) * horizon**2 + 3 * COLUMNS**2 * horizon)
 
 
 def _advanced(bank: Bank, values: Array) -> Array:

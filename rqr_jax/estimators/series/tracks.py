@@ -45,6 +45,10 @@ class Units:
     sds: Floats
     periods: tuple[float, ...]
 
+    @property
+    def states(self) -> int:
+        return defaults.state_count(self.periods, len(self.centres))
+
     def working(self, y: Floats) -> Floats:
         return ((y if self.log is None else self.log.forward(y)) - self.level) / self.unit
 

@@ -1,11 +1,12 @@
 """The posterior of dynamic roots."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rqr_jax.core.checks import Floats, as_covariance, check_count
+from rqr_jax.core.checks import Floats, as_covariance, check_count, check_size
 from rqr_jax.inference.archive import storable
 from rqr_jax.inference.chains import Chains
 from rqr_jax.inference.diagnostics import Checks, crossing_share, ordered, spread_over
@@ -113,6 +114,8 @@ class DynamicPosterior(Posterior):
 
         setup, prior, draws = self.setup, self.setup.prior, self.chains.draws
         horizon, seed = check_count("horizon", horizon), check_count("seed", seed, least=0)
+        each_step = 32 * math.prod(self._shape) + 8 * prior.C0.size
+        check_size(f"Every draw at {horizon:,} steps", horizon * each_step, "Use a shorter horizon.")
         if W is None and not self.exact:
             factors: Any = [forecast.square_root(draws["last_W"].astype(float)) * setup.unit] * horizon
         else:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rqr_jax.core.checks import FitWarning, as_positive, as_response, check_choice, check_count, check_coverage
+from rqr_jax.core.checks import FitWarning, as_positive, as_response, check_choice, check_coverage
 from rqr_jax.inference.chains import Schedule
 from rqr_jax.inference.checkpoint import checkpointing
 from rqr_jax.inference.dynamic.components import Model
@@ -108,7 +108,8 @@ def sample_dynamic(
     method = "gibbs" if check_choice("method", method, METHODS) == "auto" else method
     evolution = Discount() if evolution is None else evolution
     check_proper(evolution, is_tilted(tilt, tilts), method, isinstance(rate, LearnedRate))
-    schedule, draws = Schedule.checked(chains, warmup, thin, seed, dtype), check_count("draws", draws)
+    schedule = Schedule.checked(chains, warmup, thin, seed, dtype)
+    draws = schedule.checked_draws(draws)
     count, request = len(response), rate_request(rate, rates, len(response), is_tilted(tilt, tilts), method)
     if (size := count * sum(model.sizes) ** 2) > MOST_ROWS_BY_STATES_SQUARED:
         raise ValueError(

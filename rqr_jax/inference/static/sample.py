@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rqr_jax.core.checks import Floats, as_response, check_choice, check_count, check_coverage
+from rqr_jax.core.checks import Floats, as_response, check_choice, check_coverage
 from rqr_jax.inference.chains import Schedule, check_stored_size
 from rqr_jax.inference.checkpoint import checkpointing
 from rqr_jax.inference.kernel_arrays import rounded
@@ -98,7 +98,8 @@ def sample_static(
     design, coverage = as_design(X), check_coverage(coverage)
     y = as_response(y, len(design))
     check_choice("method", method, METHODS)
-    schedule, draws = Schedule.checked(chains, warmup, thin, seed, dtype), check_count("draws", draws)
+    schedule = Schedule.checked(chains, warmup, thin, seed, dtype)
+    draws = schedule.checked_draws(draws)
     request = rate_request(rate, rates, len(y), is_tilted(tilt, tilts), method)
     if isinstance(prior, Horseshoe):
         prior.check_proper(is_tilted(tilt, tilts), method)
