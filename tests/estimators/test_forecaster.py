@@ -131,7 +131,7 @@ def test_it_says_what_it_chose_and_each_choice_can_be_set():
     chosen = rqr.IntervalForecaster(variances={"level": 0.5}, **by_hand).fit(SERIES).choices_
     assert {name: chosen[name] for name in by_hand} == by_hand | {
         "periods": (14,),
-        "autoregression": pytest.approx(0.3),
+        "autoregression": pytest.approx((0.3, 0)),
     }
     assert chosen["variances"]["level"] == pytest.approx(0.5)
     assert rqr.IntervalForecaster(tilt=-0.1).fit(SERIES).choices_["tilt"] == pytest.approx(-0.1)
@@ -217,3 +217,14 @@ def test_one_wild_value_is_soon_forgotten_and_a_lasting_jump_is_followed():
         late = rqr.backtest(rqr.IntervalForecaster(), changed).rows.query("horizon == 1")[-30:]
         assert np.mean((late.lower <= late.actual) & (late.actual <= late.upper)) > 0.75
         assert (late.upper - late.lower).median() < 8
+
+
+def test_a_cycle_of_changing_length_is_forecast_about_as_well_as_by_its_own_law():
+    phi, y = [1.6, -0.9], np.random.default_rng(0).normal(size=1200)
+    for t in range(2, len(y)):
+        y[t] += phi[0] * y[t - 1] + phi[1] * y[t - 2]
+    ideal = 2 * 1.645 * np.sqrt(np.cumsum(np.square([1, phi[0], phi[0] ** 2 + phi[1]])))
+    for given in ("auto", phi):
+        found = rqr.backtest(rqr.IntervalForecaster(horizon=3, periods=[], autoregression=given), y).by_horizon
+        assert (found.coverage > 0.85).all()
+        assert (found.width < 1.15 * ideal).all()

@@ -9,13 +9,15 @@ import scipy
 from rqr_jax.core.checks import Floats
 from rqr_jax.estimators.response import LogScale
 from rqr_jax.estimators.row_pilot import taming_bounds
-from rqr_jax.estimators.series.pilot import MODELS, MOVING_STATES, Bank
+from rqr_jax.estimators.series.pilot import MODELS, MOVING_STATES, Bank, reach
 from rqr_jax.estimators.series.roots import RootSettings
 from rqr_jax.inference.noise import Noise
 
 VARIANCES = ("level", "slope", "autoregression", "seasonal", "regression")
 _FEWEST_CYCLES, _FALSE_ALARM = 1.5, 1e-3
-_PARENTS, SCATTERS = 4, (0.3, 0.15)
+_PARENTS = 4
+# How far each round scatters the models, and the steps that a series needs for it. Short ones would be overfitted.
+SEARCH_ROUNDS = ((0.35, 300), (0.3, 0), (0.25, 300), (0.15, 0))
 # The normal rate is too low for errors whose tails, though tamed, are still heavy.
 _RATE_FACTOR = 1.5
 _LOG_HEADROOM = 0.2
@@ -57,20 +59,20 @@ def state_count(periods: tuple[float, ...], covariates: int) -> int:
 
 
 def proposed_log(y: Floats, is_forced: bool) -> LogScale | None:
-    """For values that are never negative, and are skewed enough for it to matter."""
+    """For values that are never negative, and vary enough for it to matter."""
     if y.min() < 0 or not y.any():
         if is_forced:
             raise ValueError(f"log=True needs values that are not negative or all zero; the least is {y.min():g}.")
         return None
     low, median, high = np.quantile(y, [0.05, 0.5, 0.95])
-    is_skewed = high > 2 * low and high - median > 1.2 * (median - low)
+    is_skewed = high > 1.5 * low and high - median > 0.8 * (median - low)
     return LogScale(0.0, float(np.quantile(y[y > 0], 0.02)) / 4) if is_forced or is_skewed else None
 
 
 @cache
 def spread_points(seed: int) -> Floats:
     """The models' settings (settings, models), spread evenly over the unit cube."""
-    return np.asarray(scipy.stats.qmc.Sobol(12, rng=seed).random(MODELS).T)
+    return np.asarray(scipy.stats.qmc.Sobol(13, rng=seed).random(MODELS).T)
 
 
 def refined_points(points: Floats, losses: Floats, seed: int, scatter: float) -> Floats:
@@ -91,18 +93,23 @@ def make_bank(
         return np.asarray(low * (high / low) ** share)
 
     has_slope = u[0] > 0.5 if trend == "auto" else np.full(MODELS, trend)
-    phi = 1 - between(u[1], 0.05, 1.0) if phi == "auto" else np.full(MODELS, phi)
-    drawn = between(u[2], 3e-4, 10), between(u[3], 1e-8, 1e-2), between(u[4], 0.1, 30), between(u[5], 1e-6, 3e-3), 1e-5
+    # Partial autocorrelations. A negative second one makes a cycle.
+    first, second = 1 - between(u[1], 0.02, 1.0), -0.95 * np.maximum(u[12] - 0.6, 0) / 0.4
+    if phi != "auto":
+        first, second = np.outer([phi[0] / (1 - phi[1]), phi[1]], np.ones(MODELS))
+    phi = np.array([first * (1 - second), second])
+    drawn = between(u[2], 3e-4, 10), between(u[3], 1e-7, 1), between(u[4], 0.1, 30), between(u[5], 1e-6, 0.03), 1e-5
     given, variances = parameters["variances"] or {}, dict[str, Any](zip(VARIANCES, drawn, strict=True))
     variances |= {name: np.full(MODELS, value) for name, value in given.items()}
     # Variances are relative to the noise's, and together they add up to about one typical change squared.
-    noise = 1 / (1 + variances["level"] + variances["autoregression"])
+    noise = 1 / (1 + variances["level"] + variances["slope"] * has_slope + variances["autoregression"])
     evolution = [
         variances["level"] * noise,
         variances["slope"] * noise * has_slope,
         variances["autoregression"] * noise,
+        0 * noise,
     ]
-    prior = [np.full(MODELS, 100 * spread**2), 0.1 * has_slope, evolution[2] / (1 - phi**2)]
+    prior = [np.full(MODELS, 100 * spread**2), 0.5 * has_slope, *[evolution[2] / (1 - first**2) / (1 - second**2)] * 2]
     for period, share in zip(periods, u[6:9], strict=False):
         strength = np.minimum(between(share, 1e-4, 1e3), 1)
         for harmonic in np.repeat(np.arange(1, harmonics(period) + 1), 2):
@@ -112,18 +119,19 @@ def make_bank(
             prior.append(strength * spread**2 / harmonic**2)
     evolution += [variances["regression"] * noise] * covariates
     prior += [between(u[9], 0.01, 1) * spread**2] * covariates
-    damping = np.where(u[3] > 0.7, 1 - between(u[10], 0.02, 0.2), 1.0)
-    fields = damping, phi, noise, between(u[11], 1, 30), evolution, prior, float(parameters["readout"]), burn_in
+    damping = np.where(u[3] > 0.5, 1 - between(u[10], 0.02, 0.4), 1.0)
+    motion = damping, phi, reach(damping, phi, parameters["horizon"])
+    fields = *motion, noise, between(u[11], 1, 30), evolution, prior, float(parameters["readout"]), burn_in
     return Bank._make(map(np.array, fields))
 
 
 def describe_bank(bank: Bank, weights: Floats, has_seasons: bool) -> dict[str, Any]:
     """The settings of the models, averaged by their ``weights``."""
-    ratios = np.asarray(bank.evolution / bank.noise)
+    ratios, states = np.asarray(bank.evolution / bank.noise), [0, 1, 2] + [MOVING_STATES] * has_seasons
     return {
         "trend": bool(weights @ (bank.prior[1] > 0) > 0.5),
-        "autoregression": float(weights @ bank.autoregression),
-        "variances": {name: float(weights @ ratios[state]) for state, name in enumerate(VARIANCES[: 3 + has_seasons])},
+        "autoregression": tuple((bank.autoregression @ weights).tolist()),
+        "variances": dict(zip(VARIANCES, (ratios[states] @ weights).tolist(), strict=False)),
     }
 
 

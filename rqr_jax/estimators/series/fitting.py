@@ -16,7 +16,7 @@ from rqr_jax.estimators.series.tracks import Steps, Track, Units
 from rqr_jax.inference import conformal
 from rqr_jax.inference.noise import residual_unit
 
-_LEAST_BURN_IN, _CALIBRATING_ROWS, _PACE, _CAUTION = 4, 400, 0.015, 1.5
+_LEAST_BURN_IN, _CALIBRATING_ROWS, _PACE, _CAUTION = 4, 400, 0.015, 0.75
 _BYTES_A_FORECAST = 800
 
 
@@ -120,11 +120,14 @@ def fit_tracks(candidates: list[list[Draft]], parameters: dict[str, Any], is_lon
     results = iter(_piloted([draft for each in candidates for draft in each], horizon, is_lone))
     tried = [[next(results) for _ in each] for each in candidates]
     best = [each[0] if len(each) == 1 else min(each, key=lambda one: _surprise(one[0], one[1][1])) for each in tried]
-    for seed, scatter in enumerate(defaults.SCATTERS, start=parameters["random_state"] + 1):
-        refined = [
-            d._replace(points=defaults.refined_points(d.points, state.losses, seed, scatter)) for d, (state, _) in best
-        ]
-        best = _piloted(refined, horizon, is_lone)
+    for seed, (scatter, fewest) in enumerate(defaults.SEARCH_ROUNDS, start=parameters["random_state"] + 1):
+        refined = {
+            index: draft._replace(points=defaults.refined_points(draft.points, state.losses, seed, scatter))
+            for index, (draft, (state, _)) in enumerate(best)
+            if len(draft.steps.y) >= fewest
+        }
+        for index, result in zip(refined, _piloted([*refined.values()], horizon, is_lone), strict=True):
+            best[index] = result
     jobs, errors = [], []
     for draft, (_, forecasts) in best:
         errors.append(scaled_errors(y := draft.units.working(draft.steps.y), forecasts))

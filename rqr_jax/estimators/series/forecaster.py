@@ -37,10 +37,13 @@ def _periods(value: Any) -> tuple[float, ...]:
     return tuple(periods.tolist())
 
 
-def _coefficient(value: Any) -> float:
-    if np.ndim(value) or not abs(as_finite("autoregression", value)) < 1:
-        raise ValueError(f"autoregression must be 'auto' or a number strictly between -1 and 1; got {value!r}.")
-    return float(value)
+def _coefficients(value: Any) -> tuple[float, float]:
+    first, second, *others = np.r_[as_finite("autoregression", value).ravel(), 0.0, 0.0].tolist()
+    if len(others) > 2 or not (abs(second) < 1 and abs(first) < 1 - second):
+        raise ValueError(
+            f"autoregression must be 'auto', a number strictly between -1 and 1, or a stationary pair; got {value!r}."
+        )
+    return first, second
 
 
 def _variances(value: Any) -> dict[str, float] | None:
@@ -65,7 +68,7 @@ class IntervalForecaster(BaseEstimator):
         step: a pandas frequency, such as "D" or "B".
         periods: the seasons' lengths in steps.
         trend: whether the level has a slope.
-        autoregression: the coefficient of short-term dependence; 0 for none.
+        autoregression: one or two coefficients of short-term dependence; 0 for none.
         variances: of each step of the "level", "slope", "autoregression", "seasonal" and "regression" states, as
             multiples of the noise's.
         log: whether to work on a log scale.
@@ -91,7 +94,7 @@ class IntervalForecaster(BaseEstimator):
         step: str = "auto",
         periods: Any = "auto",
         trend: bool | str = "auto",
-        autoregression: float | str = "auto",
+        autoregression: Any = "auto",
         variances: Mapping[str, float] | None = None,
         log: bool | str = "auto",
         readout: bool = True,
@@ -119,7 +122,7 @@ class IntervalForecaster(BaseEstimator):
             "step": str(self.step),
             "periods": _auto_or("periods", self.periods, _periods),
             "trend": _auto_or("trend", self.trend, lambda value: _flag("trend", value)),
-            "autoregression": _auto_or("autoregression", self.autoregression, _coefficient),
+            "autoregression": _auto_or("autoregression", self.autoregression, _coefficients),
             "variances": _variances(self.variances),
             "log": _auto_or("log", self.log, lambda value: _flag("log", value)),
             "readout": _flag("readout", self.readout),

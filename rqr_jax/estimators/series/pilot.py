@@ -11,22 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-MODELS, COLUMNS, PHASES, MOVING_STATES = 32, 12, 4, 3
+MODELS, COLUMNS, PHASES, MOVING_STATES = 32, 12, 4, 4
 # How many steps each running mean remembers.
 _SPANS, _SCALE_SPAN, _LEVEL_SPAN, _BLEND_SPAN = np.array([4.0, 16.0, 200.0]), 300.0, 100.0, 500.0
 _READOUT_VARIANCE, _READOUT_DRIFT, _LEAST_SCALE = 0.05**2, 1e-4, 1e-3
 _MOST_ERROR = 30.0
-_TRUST, _ONE_STEP_SHARE, _BOOST, _MOST_LOG_FACTOR = 0.2, 0.4, 0.3, 1.0
+_TRUST, _ONE_STEP_SHARE, _BOOST, _MOST_LOG_FACTOR = 0.2, 0.4, 0.45, 1.0
 
 
 class Bank(NamedTuple):
-    """States are the level, the slope, the autoregression, then the regressors. The models are on the last axis.
+    """States are the level, the slope, the autoregression and its lag, then the regressors. Models come last.
 
-    A model heeds an error only up to its ``tolerance``, in recent mean errors.
+    ``reach`` is each of the first four's weight at each horizon. A model heeds an error only up to its ``tolerance``,
+    in recent mean errors.
     """
 
     damping: Any
     autoregression: Any
+    reach: Any
     noise: Any
     tolerance: Any
     evolution: Any
@@ -91,16 +93,26 @@ def state_bytes(states: int, horizon: int) -> int:
     return 8 * (MODELS * states * (states + horizon) + (MODELS + 4 * COLUMNS) * horizon**2 + 3 * COLUMNS**2 * horizon)
 
 
+def reach(damping: Any, autoregression: Any, horizon: int) -> Any:
+    """``fᵀGʰ`` for the moving states, shaped (horizon, states, models)."""
+    weights = np.ones((horizon, MOVING_STATES, MODELS))
+    weights[:, 1], weights[0, 2:] = np.cumsum(damping ** np.arange(1, horizon + 1)[:, None], axis=0), autoregression
+    for h in range(1, horizon):
+        weights[h, 2:] = weights[h - 1, 2] * autoregression
+        weights[h, 2] += weights[h - 1, 3]
+    return weights
+
+
 def _advanced(bank: Bank, values: Array) -> Array:
     """``G·values``, along the first axis."""
-    slope = bank.damping * values[1]
-    return jnp.concat([jnp.stack([values[0] + slope, slope, bank.autoregression * values[2]]), values[3:]])
+    slope, cycle = bank.damping * values[1], bank.autoregression[0] * values[2] + bank.autoregression[1] * values[3]
+    return jnp.concat([jnp.stack([values[0] + slope, slope, cycle, values[2]]), values[MOVING_STATES:]])
 
 
 def _filtered(
     bank: Bank, mean: Array, covariance: Array, y: Array, regressors: Array, scale: Array
 ) -> tuple[Array, Array]:
-    f = jnp.concat([jnp.array([1.0, 0.0, 1.0]), regressors])
+    f = jnp.concat([jnp.array([1.0, 0.0, 1.0, 0.0]), regressors])
     mean, covariance = _advanced(bank, mean), _advanced(bank, _advanced(bank, covariance).swapaxes(0, 1))
     covariance += jnp.eye(len(f))[..., None] * bank.evolution
     k = jnp.tensordot(f, covariance, 1)
@@ -115,8 +127,8 @@ def _forecasts(bank: Bank, state: PilotState, regressors: Array, phases: Array) 
     ages, steps, past = (state.clock - each) % len(each), each + 1.0, state.history
     mean, last, recent, boost, gap = (values[ages] for values in past[:5])
     weights, readout, scale = (values[ages, each] for values in past[5:])
-    slopes, decays = jnp.cumsum(bank.damping ** steps[:, None], axis=0), bank.autoregression ** steps[:, None]
-    models = mean[:, 0] + slopes * mean[:, 1] + decays * mean[:, 2] + jnp.einsum("hdm,d->hm", mean[:, 3:], regressors)
+    models = sum(bank.reach[:, state] * mean[:, state] for state in range(MOVING_STATES))
+    models += jnp.einsum("hdm,d->hm", mean[:, MOVING_STATES:], regressors)
     blend = jnp.sum(weights * models, axis=1)
     change = jnp.tanh((blend - last) / scale / 2)[:, None]
     columns = jnp.hstack([jnp.ones_like(change), recent, 2 * change, jnp.broadcast_to(phases, (len(each), PHASES))])
