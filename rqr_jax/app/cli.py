@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,7 @@ Coverages = Annotated[
 Tilt = Annotated[str, typer.Option(help="shortest, equal-tailed, or a number in the target's units.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds everything that is random.")]
 Html = Annotated[Path | None, typer.Option(help="Also write the report as a self-contained page.")]
+Csv = Annotated[Path | None, typer.Option("--output", "-o", help="Write the CSV to this file instead.")]
 Json = Annotated[Path | None, typer.Option(help="Also write the report as JSON.")]
 
 Features = Annotated[str, typer.Option(help="auto, linear, splines or network.")]
@@ -72,7 +74,12 @@ def _plain_messages() -> Iterator[None]:
     """Show each warning once, and an error with no traceback."""
     from rqr_jax.reports.output import plain
 
-    with warnings.catch_warnings(record=True) as caught:
+    @cache
+    def warn(message: str) -> None:
+        typer.echo(plain(f"Warning: {message}"), err=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         try:
             yield
@@ -81,8 +88,6 @@ def _plain_messages() -> Iterator[None]:
         except (ValueError, OSError, MemoryError) as error:
             typer.echo(plain(f"Error: {str(error) or 'Out of memory.'}"), err=True)
             raise typer.Exit(1) from None
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        typer.echo(plain(f"Warning: {message}"), err=True)
 
 
 @app.command()
@@ -117,6 +122,7 @@ def fit(
 def predict(
     model: Annotated[Path, typer.Argument(help="A model saved by 'rqr fit'.")],
     data: Data,
+    output: Csv = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = "utf-8",
@@ -126,7 +132,7 @@ def predict(
     with _plain_messages():
         from rqr_jax.app import table_commands, tables
 
-        table_commands.predict(model, tables.Source(data, decimal, day_first, encoding, sheet))
+        table_commands.predict(model, tables.Source(data, decimal, day_first, encoding, sheet), output)
 
 
 @app.command()
@@ -163,6 +169,7 @@ def compare(
 def forecast(
     data: Data,
     target: Target,
+    output: Csv = None,
     horizon: Horizon = 7,
     coverage: Coverages = None,
     tilt: Tilt = "equal-tailed",
@@ -180,7 +187,7 @@ def forecast(
         from rqr_jax.app import series_commands, tables
 
         job = series_commands.Job(target, horizon, coverage or [0.9], tilt, time, id, covariate or [], period)
-        series_commands.forecast(tables.Source(data, decimal, day_first, encoding, sheet), job)
+        series_commands.forecast(tables.Source(data, decimal, day_first, encoding, sheet), job, output)
 
 
 @app.command()

@@ -63,6 +63,7 @@ def plot_band(
             ax.fill_between(places, *band, color="C0", alpha=0.4, linewidth=0, label=label)
     draw_responses(ax, places, y[order], interval.lower.values, interval.upper.values)
     ax.margins(x=0)
+    ax.set(xlabel=getattr(x, "name", None) or "")
     legend_above(ax)
     return ax
 

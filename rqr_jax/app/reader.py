@@ -14,8 +14,9 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
+from rqr_jax.estimators.spelling.cells import TEXT
+
 MOST_FILE_BYTES, _PIECE = 2**30, 2**24
-TEXT = pd.StringDtype("pyarrow")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Left to itself the sniffer may take apostrophes for quotes, or "#" for a comment, and swallow rows.
 _READ_CSV = "FROM read_csv(?, all_varchar = true, header = false, quote = '\"', comment = '', sample_size = -1{})"
@@ -80,7 +81,8 @@ def _workbook(name: str, content: bytes, sheet: str | None) -> pd.DataFrame:
     filled = [title for title, cells in sheets.items() if len(cells)] or list(sheets)[:1]
     if sheet not in sheets and (sheet is not None or len(filled) > 1):
         raise ValueError(f"{name} has the sheets {', '.join(map(repr, filled))}. Choose one with --sheet.")
-    return sheets[sheet or filled[0]]
+    # A workbook stores a date as its midnight.
+    return sheets[sheet or filled[0]].astype(TEXT).apply(lambda column: column.str.removesuffix(" 00:00:00"))
 
 
 def _parquet(name: str, content: bytes) -> pd.DataFrame:
@@ -109,9 +111,6 @@ def _under_header(name: str, cells: pd.DataFrame) -> pd.DataFrame:
     names = [title or f"column {place + 1}" for place, title in enumerate(cells.iloc[header].fillna("").str.strip())]
     if repeated := [title for title, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{name} has more than one column named {repeated[0]!r}. Rename one, or add a header row.")
-    is_total = cells.iloc[header + 1 :, 0].str.fullmatch(r"\s*(grand )?(total|sum)s?:?\s*", case=False).fillna(False)
-    if is_total.iloc[-1] and is_total.sum() == 1:
-        raise ValueError(f"The last row of {name} is a total, which would count as data. Remove it.")
     return cells.iloc[header + 1 :].set_axis(names, axis=1)
 
 
@@ -132,7 +131,7 @@ def read_cells(path: Path, encoding: str = "utf-8", sheet: str | None = None) ->
     if suffix in (".parquet", ".pq"):
         table = _parquet(name, _content(name, path))
     elif suffix in _WORKBOOKS:
-        table = _under_header(name, _workbook(name, _content(name, path), sheet).astype(TEXT))
+        table = _under_header(name, _workbook(name, _content(name, path), sheet))
     else:
         table = _under_header(name, _delimited(name, _as_utf8(name, _content(name, path), encoding)))
     return table.set_axis(range(1, len(table) + 1))

@@ -9,9 +9,10 @@ import pandas as pd
 from rqr_jax.app import tables
 from rqr_jax.app.options import as_coverage, as_tilt, publish
 from rqr_jax.app.writer import write_csv
-from rqr_jax.estimators.encoding import as_numbers
+from rqr_jax.estimators.columns import as_numbers
 from rqr_jax.estimators.series.backtest import backtest as replay
 from rqr_jax.estimators.series.forecaster import IntervalForecaster
+from rqr_jax.estimators.series.times import as_times, is_times
 from rqr_jax.reports.output import plain
 
 
@@ -33,11 +34,8 @@ class Job(NamedTuple):
 def _times(text: pd.DataFrame, source: tables.Source, name: str | None, others: list[Any]) -> pd.Series:
     """The named column, or else the first with dates."""
     for candidate in [name] if name else [column for column in text if column not in others]:
-        times = tables.interpret(text[[candidate]], source._replace(decimal="."))[candidate]
-        if text[candidate].str.fullmatch(r"\s*(19|20)\d\d[01]\d[0-3]\d\s*").fillna(False).all():
-            return pd.to_datetime(text[candidate].str.strip(), format="%Y%m%d")
-        if name or times.dtype.kind == "M":
-            return times
+        if name or is_times(text[candidate]):
+            return pd.Series(as_times(text[candidate], False, source.day_first), text.index, name=candidate)
     if len(text.columns.difference(others)):
         raise ValueError("No column reads as dates throughout. Name the column of dates or step numbers with --time.")
     return pd.Series(text.index, text.index, name="step")
@@ -49,6 +47,7 @@ def _table(source: tables.Source, job: Job) -> tuple[pd.DataFrame, dict[str, Any
     target, time, id, *covariates = (
         name and tables.find_column(text, name) for name in (job.target, job.time, job.id, *job.covariates)
     )
+    tables.refuse_totals(text, str(target), source)
     times = _times(text, source, time, [target, id, *covariates])
     used = list(dict.fromkeys(name for name in (id, target, *covariates) if name))
     table = tables.interpret(text[used], source, [id] if id else [])
@@ -58,7 +57,8 @@ def _table(source: tables.Source, job: Job) -> tuple[pd.DataFrame, dict[str, Any
     return table, {"X": covariates or None, "id": id, "time": times.name, "target": target}
 
 
-def forecast(source: tables.Source, job: Job) -> None:
+def forecast(source: tables.Source, job: Job, output: Path | None) -> None:
+    source.protect(output)
     table, names = _table(source, job)
     forecaster = job.forecaster().fit(table, **names)
     result = forecaster.forecast(table[table[names["target"]].isna()] if names["X"] else None)
@@ -70,7 +70,7 @@ def forecast(source: tables.Source, job: Job) -> None:
     for name, reason in list(forecaster.failures_.items())[1:]:
         print(plain(f"Warning: series {name!r} left out: {reason}"), file=sys.stderr)
     keys = result.index.to_frame(index=False).astype(str)
-    write_csv(keys, result.reset_index(drop=True), sys.stdout)
+    write_csv(keys, result.reset_index(drop=True), output)
 
 
 def backtest(source: tables.Source, job: Job, start: float, html: Path | None, json: Path | None) -> None:

@@ -1,6 +1,5 @@
 """What ``rqr fit``, ``rqr predict`` and ``rqr compare`` do, once their options are parsed."""
 
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +11,8 @@ from rqr_jax.app.files import load
 from rqr_jax.app.options import as_coverage, as_tilt, publish
 from rqr_jax.app.writer import write_csv
 from rqr_jax.core.checks import check_coverage
+from rqr_jax.estimators.columns import CategoryColumn, NumberColumn, as_numbers
 from rqr_jax.estimators.division import fewest_rows
-from rqr_jax.estimators.encoding import CategoryColumn, as_numbers
 from rqr_jax.estimators.frames import end_names
 from rqr_jax.estimators.regressor import IntervalRegressor
 from rqr_jax.reports.output import plain
@@ -54,6 +53,7 @@ def _fitted(source: tables.Source, job: Job) -> tuple[IntervalRegressor, pd.Data
     ignored, categories = (
         [tables.find_column(text, name) for name in names] for names in (job.ignored, job.categories)
     )
+    tables.refuse_totals(text, target, source)
     text = text.drop(columns=[name for name in ignored if name != target])
     table = tables.interpret(text, source, [name for name in text if name in [*categories, groups] and name != target])
     X, y = table.drop(columns=target), pd.Series(as_numbers(target, table[target]), table.index, name=target)
@@ -72,6 +72,8 @@ def _describe(model: IntervalRegressor, target: str, held_out: int) -> str:
     kinds: dict[str, list[str]] = {}
     for column in model.fitted_.encoder.columns:
         kinds.setdefault(column.kind, []).append(column.name)
+        if isinstance(column, NumberColumn) and column.had_gaps:
+            kinds.setdefault("gaps filled", []).append(column.name)
     levels = " and ".join(f"{100 * level:g}%" for level in np.ravel(model.coverage))
     readouts = [level.readout for level in model.fitted_.levels]
     tilts = ", ".join(
@@ -111,7 +113,9 @@ def compare(source: tables.Source, job: Job, penalty: float, html: Path | None, 
     publish(_describe(model, str(y.name), len(y)), model.report(X, y, penalty=penalty), html, json)
 
 
-def predict(model_path: Path, source: tables.Source) -> None:
+def predict(model_path: Path, source: tables.Source, output: Path | None) -> None:
+    source.protect(output)
+    source._replace(path=model_path).protect(output)
     model = load(model_path)
     if not isinstance(model, IntervalRegressor):
         raise ValueError(f"{model_path} holds a {type(model).__name__}. This command needs a model from 'rqr fit'.")
@@ -120,4 +124,4 @@ def predict(model_path: Path, source: tables.Source) -> None:
     used = text[[tables.find_column(text, column.name) for column in columns]]
     categories = [column.name for column in columns if isinstance(column, CategoryColumn)]
     table = tables.interpret(used.set_axis([column.name for column in columns], axis=1), source, categories)
-    write_csv(text, _ends(model, table.reindex(text.index, columns=model.fitted_.encoder.inputs)), sys.stdout)
+    write_csv(text, _ends(model, table.reindex(text.index, columns=model.fitted_.encoder.inputs)), output)

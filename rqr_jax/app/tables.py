@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rqr_jax.app.dates import read_dates
-from rqr_jax.app.numbers import Readings
-from rqr_jax.app.reader import TEXT, read_cells
-
-MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "\\n", "-", "--", "–", "—", ".", "?")
+from rqr_jax.app.reader import read_cells
+from rqr_jax.estimators.spelling.cells import TEXT, Cells
+from rqr_jax.estimators.spelling.dates import look_like_dates, read_dates
+from rqr_jax.estimators.spelling.numbers import Readings
 
 
 class Source(NamedTuple):
@@ -31,7 +30,7 @@ class Source(NamedTuple):
         taken = [self.path.resolve()]
         for output in filter(None, outputs):
             if output.resolve() in taken or (output.exists() and self.path.exists() and output.samefile(self.path)):
-                raise ValueError(f"{output} is the data file, or is named twice. Name another file to write.")
+                raise ValueError(f"{output} is an input, or is named twice. Name another file to write.")
             if not output.resolve().parent.is_dir():
                 raise ValueError(f"{output} cannot be written, because its folder does not exist.")
             taken.append(output.resolve())
@@ -45,41 +44,38 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     return matches[0]
 
 
-def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each row's place among the column's distinct values, or −1 if it is missing; and those values."""
-    cells = column.str.strip()
-    places, values = pd.factorize(cells.mask(cells.str.lower().isin(MISSING_SPELLINGS)))
-    return places, pd.Series(values, name=column.name, dtype=TEXT)
-
-
-def _meanings(cells: pd.Series, numbers: pd.Series, places: np.ndarray, day_first: bool | None) -> pd.Series:
+def _meaning(cells: Cells, numbers: pd.Series, day_first: bool | None) -> pd.Series:
+    text = cells.distinct
     if numbers.notna().all():
-        return numbers
-    if cells.str.lower().isin(["true", "false"]).all():
-        return (cells.str.lower() == "true").astype(float)
-    if numbers.count() <= len(cells) / 2:
-        dates = read_dates(cells, day_first)
-        if dates.notna().all():
-            return dates
-        if dates.notna().to_numpy()[places[places >= 0]].mean() >= 0.9:
-            stray = int(dates.isna().argmax())
-            raise ValueError(
-                f"Column {cells.name!r} holds dates, but has {cells[stray]!r} at row {np.argmax(places == stray) + 1}. "
-                "Correct it, or leave it empty."
-            )
+        return cells.spread(numbers)
+    if text.str.lower().isin(["true", "false"]).all():
+        return cells.spread((text.str.lower() == "true").astype(float))
+    if look_like_dates(text) and cells.share_read(dates := read_dates(text, day_first)) >= 0.9:
+        return cells.whole(dates, "dates")
     # Numbers among words stay text, written so that the estimator can tell codes from a stray word.
-    return cells.mask(numbers.notna(), numbers.dropna().map("{:.15g}".format).astype(TEXT))
+    return cells.spread(text.mask(numbers.notna(), numbers.dropna().map("{:.15g}".format).astype(TEXT)))
 
 
 def interpret(table: pd.DataFrame, source: Source, categories: Collection[str] = ()) -> pd.DataFrame:
     """Numbers, dates and true or false where a whole column reads so, and text elsewhere."""
-    distinct = {name: _distinct(column) for name, column in table.items()}
-    readings = {name: Readings(cells) for name, (_, cells) in distinct.items() if name not in categories}
-    shown, columns = {one.mark for one in readings.values() if one.mark}, {}
-    for name, (places, cells) in distinct.items():
+    columns = {name: Cells.of(column) for name, column in table.items()}
+    readings = {name: Readings(cells.distinct) for name, cells in columns.items() if name not in categories}
+    shown = {one.mark for one in readings.values() if one.mark}
+    for name, cells in columns.items():
         if name in categories:
-            values = cells.astype("category")
+            columns[name] = cells.spread(cells.distinct.astype("category"))
         else:
-            values = _meanings(cells, readings.pop(name).numbers(source.decimal, shown), places, source.day_first)
-        columns[name] = values.reindex(places).set_axis(table.index)
+            columns[name] = _meaning(cells, readings.pop(name).numbers(source.decimal, shown), source.day_first)
     return pd.DataFrame(columns, table.index, copy=False)
+
+
+def refuse_totals(table: pd.DataFrame, target: str, source: Source) -> None:
+    """A total is a row that says so and comes last, or whose target adds up the rows above it."""
+    cells, label = Cells.of(table[target]), r"\s*((.* )?(sub-?)?totals?|sum):?\s*"
+    readings = Readings(cells.distinct)
+    y = cells.spread(readings.under[source.decimal or readings.mark or "."]).fillna(0).to_numpy()
+    says_so = np.any([table[name].str.fullmatch(label, case=False).fillna(False) for name in table.columns[:3]], axis=0)
+    is_last, is_largest = np.arange(len(y)) == len(y) - 1, np.abs(y) > np.maximum.accumulate(np.abs(np.r_[0, y[:-1]]))
+    adds_up = np.isclose(np.cumsum(y) - y, y, rtol=1e-3, atol=0) & is_largest & (np.cumsum(y != 0) > 3)
+    if len(rows := table.index[(adds_up & (says_so | is_last)) | (says_so & is_last & (says_so.sum() == 1))]):
+        raise ValueError(f"Row {rows[0]} is a total, which would count as data. Remove all totals and subtotals.")

@@ -1,10 +1,13 @@
 """CSV output that neither a spreadsheet nor a terminal will run."""
 
-from typing import TextIO
+import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pandas as pd
 
-from rqr_jax.app.reader import TEXT
+from rqr_jax.estimators.spelling.cells import TEXT
+from rqr_jax.inference.archive import replacing
 from rqr_jax.reports.output import CONTROLS, plain
 
 
@@ -17,8 +20,10 @@ def _inert(cells: pd.Series) -> pd.Series:
     return cells.mask(has_control, cells[has_control].map(plain)) if has_control.any() else cells
 
 
-def write_csv(text: pd.DataFrame, numbers: pd.DataFrame, file: TextIO) -> None:
+def write_csv(text: pd.DataFrame, numbers: pd.DataFrame, path: Path | None) -> None:
     """The input's columns, then the new ones. An input column whose name is taken gets a suffix."""
     names = pd.Series([f"{name}_input" if name in numbers else name for name in text], dtype=TEXT)
     table = pd.concat([text.astype(TEXT).apply(_inert).set_axis(_inert(names), axis=1), numbers], axis=1)
-    table.to_csv(file, index=False, lineterminator="\n")
+    with nullcontext(sys.stdout) if path is None else replacing(path) as file:
+        # Without a byte-order mark, Excel misreads a file's accents.
+        table.to_csv(file, index=False, lineterminator="\n", encoding="utf-8-sig")

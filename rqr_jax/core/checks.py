@@ -1,5 +1,6 @@
 """Checks on the arguments that every layer shares. Each error names the argument and the value."""
 
+import warnings
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any
@@ -55,6 +56,8 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def as_floats(name: str, value: Any) -> Floats:
     """A float64 copy, so that the caller's later edits cannot change a fit. A huge array is not copied."""
+    if isinstance(value, str):
+        raise ValueError(f"{name} must be a number or an array of them, not a name; got {value!r}.")
     try:
         if np.iscomplexobj(value := np.asanyarray(value)):
             raise TypeError("complex values are not supported")
@@ -72,6 +75,8 @@ def as_finite(name: str, value: Any, *, allow_missing: bool = False) -> Floats:
     if bad.any():
         index = np.argwhere(bad)[0].tolist()
         place = f" at position {index[0] if len(index) == 1 else index}" if index else ""
+        if len(index) == 2 and hasattr(value, "columns"):
+            place += f", in column {value.columns[index[1]]!r}"
         kind = "an infinite" if np.isinf(values[bad][0]) else "a missing (NaN)"
         raise ValueError(f"{name} has {kind} value{place}. Correct or remove it.")
     return values
@@ -110,6 +115,17 @@ def as_response(y: Any, rows: int | None = None) -> Floats:
     if rows is not None and len(values) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(values)}; they must match.")
     return values
+
+
+def warn_if_reordered(X: Any, y: Any) -> None:
+    """For a pandas frame and series."""
+    first: Any = getattr(X, "index", None)
+    second: Any = getattr(y, "index", None)
+    if not (hasattr(first, "isin") and hasattr(second, "isin")) or first.equals(second):
+        return
+    if len(first) == len(second) and first.isin(second).all():
+        message = "X and y have the same index in different orders, and are paired by position. Use y.loc[X.index]."
+        warnings.warn(message, FitWarning, stacklevel=4)
 
 
 def one_or_each(name: str, values: Floats, count: int, unit: str = "row") -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array, column_or_1d
 
-from rqr_jax.core.checks import Floats, as_response
+from rqr_jax.core.checks import Floats, as_response, warn_if_reordered
+from rqr_jax.estimators.columns import as_numbers
 
 
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
@@ -25,9 +26,12 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     return X.set_axis(names, axis=1).infer_objects(), named
 
 
-def as_target(y: Any, rows: int) -> Floats:
+def as_target(y: Any, X: Any, rows: int) -> Floats:
+    warn_if_reordered(X, y)
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.Series) and y.dtype.kind == "O":
+        y = as_numbers(str(y.name or "y"), y)
     values = np.asarray(y)
     if values.ndim == 2 and values.shape[1] == 1:
         values = column_or_1d(values, warn=True)

@@ -133,7 +133,7 @@ def _final(lesson: Lesson, pilot: RowPilot, choice: Choice) -> Readout:
             posterior = sample_static(lesson.columns.design, pilot.y, lesson.coverage, **options, **_FINAL_RUN)
         if not posterior.checks[0].runaway and posterior.checks[0].crossing <= MOST_CROSSING:
             break
-    if posterior.checks[0].runaway:
+    if posterior.checks[0].runaway and not isinstance(lesson.tilt, str):
         warnings.warn(posterior.problems[0], FitWarning, stacklevel=5)
     tilt = np.mean(lesson.columns.responses(tilts) - lesson.columns.responses(0 * tilts))
     floor = _floor(posterior.mean_coefficients(), posterior.X, pilot)

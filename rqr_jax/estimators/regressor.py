@@ -95,7 +95,7 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on ``X`` (rows, columns) and ``y`` (rows,). Rows with no response or no weight are left out."""
         table, named = as_frame(X)
-        parameters, response = self._checked_parameters(table), as_target(y, len(table))
+        parameters, response = self._checked_parameters(table), as_target(y, X, len(table))
         weights, rng = _as_weights(sample_weight, len(table)), check_random_state(self.random_state)
         self._adopt(fit_table(table, named, response, weights, parameters, rng))
         self._peer_rows: PeerRows | None = PeerRows.sampled(table, response, weights, self.fitted_.encoder.transform)
@@ -153,7 +153,7 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         quantile fits. Of several coverages, ``coverage`` picks one; the first by default.
         """
         table = self._table(X)
-        response, target = as_target(y, len(table)), self._coverages[0] if coverage is None else coverage
+        response, target = as_target(y, X, len(table)), self._coverages[0] if coverage is None else coverage
         if target not in self._coverages:
             raise ValueError(f"coverage must be one of the fitted {self._coverages}; got {coverage!r}.")
         ends = {OURS: self.fitted_.intervals(table)[:, self._coverages.index(target)].T}
@@ -168,7 +168,7 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Minus the interval score, averaged over any levels, so that a grid search tunes the interval."""
         table = self._table(X)
-        response, ends = as_target(y, len(table)), self.fitted_.intervals(table).transpose(1, 2, 0)
+        response, ends = as_target(y, X, len(table)), self.fitted_.intervals(table).transpose(1, 2, 0)
         weights = _as_weights(sample_weight, len(table))
         scores = [
             interval_score(response, pair[0], pair[1], c, weights)

@@ -10,9 +10,10 @@ import pandas as pd
 
 from rqr_jax.core.checks import FitWarning, Floats
 from rqr_jax.core.chunks import row_chunks
+from rqr_jax.estimators.columns import labels
 from rqr_jax.estimators.crossfit import CrossPilot, fit_cross_pilot
 from rqr_jax.estimators.division import calibration_mode, divide
-from rqr_jax.estimators.encoding import Encoder, labels
+from rqr_jax.estimators.encoding import Encoder
 from rqr_jax.estimators.features import Columns, LinearFeatures
 from rqr_jax.estimators.learners.base import Task
 from rqr_jax.estimators.learners.own import OwnModel
@@ -144,6 +145,8 @@ def prepare(
     learning, fold, unseen = divide(usable, coverage, mode, tilt == "equal-tailed", is_learned, rng)
     encoder, seed = Encoder.fit(table, named, learning), int(rng.randint(2**30))
     design = encoder.transform(table.iloc[learning])
+    if np.ptp(y[learning]) and len(copies := design.columns[(design.to_numpy() == y[learning, None]).all(0)]):
+        warnings.warn(f"Column {copies[0]!r} is the response itself. Leave it out of X.", FitWarning, stacklevel=4)
     wild = wild_rows(as_design(design.to_numpy()), y[learning], coverage)
     if wild.any():
         warnings.warn(

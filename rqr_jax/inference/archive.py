@@ -66,7 +66,7 @@ def _decode(node: Any, arrays: Any) -> Any:
 
 
 @contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """The file appears whole or not at all, so a failure leaves an older one intact. It keeps that one's mode."""
     final = Path(path).resolve()
     partial = final.with_name(f".{final.name}.{secrets.token_hex(4)}")
@@ -90,14 +90,14 @@ def write(path: str | os.PathLike[str], content: Any) -> None:
     arrays: dict[str, Any] = {}
     header = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "content": _encode(content, arrays)}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    with _replacing(path) as file:
+    with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
 def write_text(path: str | os.PathLike[str] | None, text: str) -> str:
     """Write to any ``path``, and hand the text back."""
     if path is not None:
-        with _replacing(path) as file:
+        with replacing(path) as file:
             file.write(text.encode())
     return text
 

@@ -124,12 +124,11 @@ class Posterior(ABC):
     def _row_labels(self) -> dict[str, Any]:
         return {}
 
-    def _by_row(self, variables: dict[str, Floats], *dims: str) -> "xr.Dataset":
+    def _by_row(self, variables: dict[str, Floats], X: Any, *dims: str) -> "xr.Dataset":
         import xarray as xr
 
-        labelled = {
-            name: self._labelled(values, *dims, "row", **self._row_labels()) for name, values in variables.items()
-        }
+        labels = {"row": X.index.to_numpy()} if hasattr(X, "iloc") else self._row_labels()
+        labelled = {name: self._labelled(values, *dims, "row", **labels) for name, values in variables.items()}
         return xr.Dataset(labelled, attrs=self._attributes())
 
     def endpoints(self, X: Any = None, *, adjust: bool = True) -> "xr.Dataset":
@@ -143,7 +142,7 @@ class Posterior(ABC):
         ends = np.empty((2, *self._shape, count))
         for tilt in range(self._shape[0]):
             ends[0, tilt], ends[1, tilt] = ordered(roots(tilt, slice(None)))
-        return self._by_row({"lower": ends[0], "upper": ends[1]}, "chain", "draw")
+        return self._by_row({"lower": ends[0], "upper": ends[1]}, X, "chain", "draw")
 
     def interval(self, X: Any = None, *, credibility: float = 0.9, adjust: bool = True) -> "xr.Dataset":
         """Summaries of `endpoints` over ([tilt,] row), computed a few rows at a time.
@@ -166,7 +165,7 @@ class Posterior(ABC):
         if self.method != "map":
             names = [f"{end}_{figure}" for end in ("lower", "upper") for figure in ("sd", "low", "high")]
             variables |= dict(zip(names, [*table[0, 1:], *table[1, 1:]], strict=True))
-        return self._by_row(variables)
+        return self._by_row(variables, X)
 
     def _watched(self, tilt: int) -> Floats:
         """Both ends at a few rows, shaped (chain, draw, ends): what the convergence checks look at."""

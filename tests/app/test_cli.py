@@ -49,7 +49,7 @@ def test_predict_keeps_every_row_and_column_and_runs_no_formula(fitted, tmp_path
         (None, ["--target", "strenght"], "no column 'strenght'"),
         (None, ["--coverage", "90"], "write 0.9"),
         (None, ["--tilt", "50", "--features", "linear"], "admissible range"),
-        (None, ["-o", "data.csv"], "is the data file"),
+        (None, ["-o", "data.csv"], "is an input"),
         (None, ["-o", "nowhere/model.rqr"], "nowhere/model.rqr"),
         ("x,strength\n" + "1,2\n" * 8, [], "at least 16 rows"),
         ("x,strength\n" + "1,2\n" * 30 + "inf,3\n", [], "'x' holds finite numbers, but has 'inf' at row 31"),
@@ -58,6 +58,8 @@ def test_predict_keeps_every_row_and_column_and_runs_no_formula(fitted, tmp_path
         ("x;strength\n" + "1,250;2\n" * 30, [], "--decimal"),
         ("x,strength\n" + "01/02/2024,2\n" * 30, [], "--day-first"),
         ("x,strength\n" + "1,2\n" * 30 + "Total,60\n", [], "is a total"),
+        ("x,strength\n" + "a,2\n" * 30 + ",60\n", [], "Row 31 is a total"),
+        ("x,strength\n" + ("a,2\n" * 15 + "a Total,30\n") * 2, [], "Row 16 is a total"),
         ("x,x,strength\n" + "1,2,3\n" * 30, [], "more than one column named 'x'"),
         ("", [], "no rows"),
     ],
@@ -68,6 +70,13 @@ def test_bad_input_gets_a_message_and_a_failing_status(text, options, message, t
     result = run("fit", "data.csv", "--target", "strength", *options)
     assert result.exit_code == 1
     assert re.fullmatch(f"Error: .*({message}).*\n", result.stderr)
+
+
+def test_predict_writes_a_file_but_never_over_its_inputs(fitted, tmp_path):
+    assert run("predict", fitted[0], CONCRETE, "-o", tmp_path / "out.csv").stdout == ""
+    assert (tmp_path / "out.csv").read_text("utf-8-sig") == run("predict", fitted[0], CONCRETE).stdout
+    for taken in (fitted[0], tmp_path / "out.csv"):
+        assert "is an input" in run("predict", fitted[0], tmp_path / "out.csv", "-o", taken).stderr
 
 
 def test_compare_writes_the_same_report_three_ways(tmp_path):

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from rqr_jax.app import reader, tables
+from rqr_jax.estimators.spelling.cells import TEXT
 
 ROWS = "".join(f"{row},{2 * row},a\n" for row in range(30))
 
@@ -20,7 +21,7 @@ def read(text, tmp_path, **options):
 
 def column(cells, **options):
     return tables.interpret(
-        pd.DataFrame({"c": cells}, range(1, len(cells) + 1), dtype=reader.TEXT), tables.Source(Path(), **options)
+        pd.DataFrame({"c": cells}, range(1, len(cells) + 1), dtype=TEXT), tables.Source(Path(), **options)
     ).c
 
 

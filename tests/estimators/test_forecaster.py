@@ -228,3 +228,22 @@ def test_a_cycle_of_changing_length_is_forecast_about_as_well_as_by_its_own_law(
         found = rqr.backtest(rqr.IntervalForecaster(horizon=3, periods=[], autoregression=given), y).by_horizon
         assert (found.coverage > 0.85).all()
         assert (found.width < 1.15 * ideal).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "layout"), [("D", "%m/%d/%Y"), ("D", "%Y%m%d"), ("MS", "%Y%m"), ("MS", "%m.%Y"), ("W-MON", "%G-W%V")]
+)
+def test_a_newest_first_table_with_dates_as_text_or_numbers_is_put_in_order(step, layout):
+    series = pd.Series(SERIES.values[:60], pd.date_range("2019-01-01", periods=60, freq=step))
+    text = series.index.strftime(layout)
+    table = pd.DataFrame({"when": text.astype(int) if text[0].isdigit() else text, "y": series.values})[::-1]
+    found, expected = rqr.IntervalForecaster(periods=[]).fit(table, target="y").forecast(), forecast(series, periods=[])
+    assert list(found.index) == list(expected.index)
+    np.testing.assert_allclose(found, expected)
+
+
+def test_row_order_is_not_assumed_beside_a_column_that_might_be_the_time():
+    table = pd.DataFrame({"year": np.arange(2020, 1960, -1), "y": SERIES.values[:60]})
+    with pytest.raises(ValueError, match="time="):
+        rqr.IntervalForecaster().fit(table, target="y")
+    assert rqr.IntervalForecaster().fit(table, time="year").forecast().index[0] == 2021

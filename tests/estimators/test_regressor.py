@@ -119,7 +119,7 @@ def test_one_huge_response_barely_moves_the_others(tilt):
     assert np.abs(reg.predict_interval(X) - clean).max() < 0.05 * np.ptp(clean, axis=1).mean()
 
 
-@pytest.mark.filterwarnings("ignore:.*far from all the others")
+@pytest.mark.filterwarnings("ignore:.*(far from all the others|far outside)")
 @pytest.mark.parametrize("kind", ["constant", "zeros", "whole", "lognormal", "student", "shrinking"])
 def test_awkward_responses_keep_their_coverage(kind):
     def draw(rows, seed):
@@ -221,7 +221,8 @@ def test_scikit_learns_tools_work():
 def test_levels_nest_even_far_outside_the_data():
     spread = 10 + (1.05 - X[:, 0]) * (y - 10 - X @ [2, -1])
     reg = linear([0.95, 0.8]).fit(X, spread)
-    wide, narrow = reg.predict_interval(np.vstack([X, 50 * X])).transpose(1, 2, 0)
+    with pytest.warns(rqr.FitWarning, match="far outside its fitted range"):
+        wide, narrow = reg.predict_interval(np.vstack([X, 50 * X])).transpose(1, 2, 0)
     assert np.all((wide[0] <= narrow[0]) & (narrow[0] <= narrow[1]) & (narrow[1] <= wide[1]))
     assert [covered(ends.T[:1000], spread) for ends in (wide, narrow)] == pytest.approx([0.95, 0.8], abs=0.04)
     assert len(reg.tilt_) == len(reg.posterior_) == 2
@@ -304,3 +305,21 @@ def test_many_rows_need_no_large_array_and_refits_reuse_code_and_memory(plain):
 def test_scikit_learns_own_checks_pass():
     # At 0.6 the checks' ten-row tables are enough to calibrate on.
     check_estimator(linear(0.6), expected_failed_checks=UNMET_CHECKS, on_skip=None)
+
+
+def test_money_dates_and_labels_as_text_fit_as_their_values_do():
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.rint(100 + 100 * X[:, 1]), unit="D")
+    clean = pd.DataFrame({"price": np.rint(2000 + 1000 * X[:, 0]), "day": days, "zip": ["01067", "Nord"] * 500})
+    typed = clean.assign(price=clean.price.map("${:,.2f}".format), day=days.strftime("%d/%m/%Y"))
+    expected, reg = linear().fit(clean, y).predict_interval(clean), linear().fit(typed, y)
+    np.testing.assert_allclose(reg.predict_interval(typed.assign(zip=["1067", "NORD "] * 500)), expected)
+    # Alone, this row's date could be read both ways.
+    row = np.flatnonzero((days.day < 13) & (days.day != days.month))[:1]
+    np.testing.assert_allclose(reg.predict_interval(typed.iloc[row]), expected[row])
+
+
+def test_a_reordered_or_leaked_response_is_pointed_out():
+    with pytest.warns(rqr.FitWarning, match="same index in different orders"):
+        linear().fit(pd.DataFrame(X).sort_values(0), pd.Series(y))
+    with pytest.warns(rqr.FitWarning, match="'x2' is the response itself"):
+        linear().fit(np.c_[X, y], y)

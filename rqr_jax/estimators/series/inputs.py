@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rqr_jax.core.checks import Floats, check_choice
-from rqr_jax.estimators.encoding import Encoder, as_numbers, labels
+from rqr_jax.estimators.columns import as_numbers, labels
+from rqr_jax.estimators.encoding import Encoder
 from rqr_jax.estimators.frames import as_frame
 from rqr_jax.estimators.series.calendar import shown
+from rqr_jax.estimators.series.times import as_times, is_times
 from rqr_jax.inference.archive import storable
 
 MOST_COVARIATES = 100
@@ -32,39 +34,15 @@ class Observed(NamedTuple):
             raise ValueError(f"Row {np.flatnonzero(self.times.isna())[0] + 1} of the series has no readable date.")
         if not self.times.is_unique:
             repeated = shown(self.times[self.times.duplicated()][0])
-            raise ValueError(f"{repeated} is repeated. Keep one value a date; several series need an id column.")
+            raise ValueError(f"{repeated} is repeated. Keep one value a date, or tell series apart with id= or --id.")
         return self._replace(y=y).take(self.times.argsort())
 
     def take(self, rows: Any) -> Self:
         return type(self)(None if self.times is None else self.times[rows], self.y[rows], self.X[rows])
 
 
-def _as_times(values: Any, may_skip: bool) -> pd.Index:
-    """With ``may_skip``, a few unreadable dates become blanks, which fail their own series only."""
-    if isinstance(values, pd.MultiIndex):
-        raise ValueError("For several series, call reset_index() and name the column that tells them apart with id=.")
-    times = pd.Index(values)
-    if isinstance(times, pd.PeriodIndex):
-        return times.to_timestamp()
-    if isinstance(times, pd.DatetimeIndex) or times.dtype.kind in "iu":
-        return times
-    if times.dtype.kind == "f" and (times == np.rint(times)).all():
-        return times.astype(np.int64)
-    dates = pd.to_datetime(times.astype(str).where(times.notna()), format="ISO8601", errors="coerce")
-    if len(bad := times[dates.isna() & times.notna()]) > may_skip * len(times) / 2:
-        raise ValueError(f"Times must be dates or whole numbers; got {bad[0]!r}. Convert them with pd.to_datetime.")
-    return dates
-
-
 def _is_table(data: Any) -> bool:
     return isinstance(data, pd.DataFrame) or nw.dependencies.is_into_dataframe(data)
-
-
-def _is_dates(column: Any) -> bool:
-    kind = pd.api.types.infer_dtype(column)
-    if kind == "string":
-        return bool(pd.Series(column).head(100).str.match(r"\d{4}-\d\d", na=False).mean() > 0.5)
-    return kind in ("datetime64", "datetime", "date", "period")
 
 
 @storable
@@ -89,12 +67,17 @@ class Layout:
             for role, name in {"id": id, "time": time, "target": target}.items():
                 if name is not None:
                     check_choice(role, name, table.columns)
-            if time is None and not _is_dates(table.index):
-                time = next((name for name in table if name not in (id, target) and _is_dates(table[name])), None)
+            if time is None and not is_times(table.index):
+                time = next((name for name in table if name not in (id, target) and is_times(table[name])), None)
             rest = [name for name in table if name not in (id, time, *(X if _names_columns(X) else ()))]
             if target is None and len(rest) != 1:
                 raise ValueError(
                     f"Say which of the columns {rest} holds the values with target=, and any dates with time=."
+                )
+            if time is None and not is_times(table.index) and len(rest) > 1:
+                raise ValueError(
+                    f"None of the columns {rest} reads as dates. Name the one of dates or step numbers with time=; "
+                    "or if the rows are one a step, oldest first, leave out the columns that are not used."
                 )
             layout = cls(id, time, target or rest[0], None, id is not None and table[id].dtype.kind in "iu")
         if X is None:
@@ -121,12 +104,12 @@ class Layout:
             raise ValueError(f"With several series, pass a table that has the column {self.id!r}.")
         ids, index = None if self.id is None else labels(data[self.id]), getattr(data, "index", None)
         if is_table and self.time in data:
-            return ids, _as_times(data[self.time], may_skip=ids is not None)
+            return ids, as_times(data[self.time], may_skip=ids is not None)
         # A table's row numbers, and those that pandas gives by default, are no times.
         is_default = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
         if not isinstance(index, pd.Index) or is_default or (is_table and index.dtype.kind in "iu"):
             return ids, None
-        return ids, _as_times(index, may_skip=ids is not None)
+        return ids, as_times(index, may_skip=ids is not None)
 
     def _encoded(self, X: Any, rows: int) -> Floats:
         if self.encoder is None:

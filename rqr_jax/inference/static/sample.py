@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rqr_jax.core.checks import Floats, as_response, check_choice, check_coverage
+from rqr_jax.core.checks import Floats, as_response, check_choice, check_coverage, warn_if_reordered
 from rqr_jax.inference.chains import Schedule, check_stored_size
 from rqr_jax.inference.checkpoint import checkpointing
 from rqr_jax.inference.kernel_arrays import rounded
@@ -96,6 +96,7 @@ def sample_static(
     (3, 7)
     """
     design, coverage = as_design(X), check_coverage(coverage)
+    warn_if_reordered(X, y)
     y = as_response(y, len(design))
     check_choice("method", method, METHODS)
     schedule = Schedule.checked(chains, warmup, thin, seed, dtype)

@@ -62,7 +62,7 @@ class Readings:
         if mark is None and len(self.doubtful):
             raise ValueError(
                 f"In column {self.cells.name!r}, the mark in {self.cells[self.doubtful.index[0]]!r} could be for "
-                "decimals or thousands. Pass --decimal , or --decimal . to say which the file uses for decimals."
+                "decimals or thousands. Name the decimal mark with --decimal, or with decimal= in pd.read_csv."
             )
         numbers = self.under[mark or "."]
         marked = self.cells[numbers.notna() & self.cells.str.contains(_CURRENCY)]
