@@ -19,6 +19,8 @@ BLOCK_ROWS = 128
 CHUNK_BLOCKS = 32
 # Stored products halve the arithmetic, but lose once reading them from memory costs more than it saves.
 MOST_STORED_PRODUCTS, MOST_STORED_COLUMNS = 2**22, 20
+# Past this, one product fills the cores, and a Gram matrix for each block costs more to store than to compute.
+MOST_BLOCKED_COLUMNS = 44
 
 Moments = tuple[Float[Array, "columns columns"], Float[Array, " columns"]]
 
@@ -72,6 +74,8 @@ def lay_out(X: Float[Array, "rows columns"]) -> StoredProducts | StreamedProduct
         X = _in_blocks(X, (blocks, BLOCK_ROWS))
         left, right = np.triu_indices(columns)
         return StoredProducts(X, X[..., left] * X[..., right])
-    chunks = -(-blocks // CHUNK_BLOCKS)
-    X = _in_blocks(X, (chunks, -(-blocks // chunks), BLOCK_ROWS))
+    is_wide = columns > MOST_BLOCKED_COLUMNS
+    chunks = -(-blocks // (CHUNK_BLOCKS // 2 if is_wide else CHUNK_BLOCKS))
+    each = -(-blocks // chunks)
+    X = _in_blocks(X, (chunks, 1, each * BLOCK_ROWS) if is_wide else (chunks, each, BLOCK_ROWS))
     return StreamedProducts(X, X.mT)

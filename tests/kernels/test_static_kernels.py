@@ -12,7 +12,7 @@ from tests.support import assert_same_law, plain_loss, skewed_line
 
 
 @pytest.mark.parametrize("limit", [0, 10**9], ids=["streamed", "stored"])
-@pytest.mark.parametrize(("rows", "columns"), [(7, 1), (131, 4), (9001, 5)])
+@pytest.mark.parametrize(("rows", "columns"), [(7, 1), (131, 4), (9001, 5), (2500, 50)])
 def test_each_layout_gives_the_weighted_moments(rows, columns, limit, monkeypatch):
     monkeypatch.setattr(gram, "MOST_STORED_PRODUCTS", limit)
     rng = np.random.default_rng(0)
