@@ -16,7 +16,7 @@ import pandas as pd
 
 from rqr_jax.estimators.spelling.cells import TEXT
 
-MOST_FILE_BYTES, _PIECE = 2**30, 2**24
+MOST_FILE_BYTES, MOST_FILE_COLUMNS, _PIECE = 2**30, 5000, 2**24
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Left to itself the sniffer may take apostrophes for quotes, or "#" for a comment, and swallow rows.
 _READ_CSV = "FROM read_csv(?, all_varchar = true, header = false, quote = '\"', comment = '', sample_size = -1{})"
@@ -47,11 +47,17 @@ def _as_utf8(name: str, content: bytes, encoding: str) -> bytes:
     return re.sub(rb"\n +(?=\n|\Z)", b"\n", text.removeprefix("\ufeff").encode())
 
 
+def _check_columns(name: str, count: int) -> None:
+    if count > MOST_FILE_COLUMNS:
+        raise ValueError(f"{name} has {count:,} columns, and the limit is {MOST_FILE_COLUMNS:,}.")
+
+
 def _mostly_hold(cells: pd.DataFrame, pattern: str) -> bool:
-    return any(column.str.contains(pattern).sum() > len(column) / 2 for _, column in cells.head(1000).items())
+    return any(column.str.contains(pattern).sum() > len(column) / 2 for _, column in cells.iloc[:1000, :20].items())
 
 
 def _delimited(name: str, content: bytes) -> pd.DataFrame:
+    _check_columns(name, 1 + max(map(io.BytesIO(content).readline().count, b",;\t|")))
     with _queries(content) as query:
         with suppress(duckdb.Error):
             cells = query(_READ_CSV.format(""))
@@ -103,6 +109,7 @@ def _header_row(is_filled: pd.DataFrame) -> int:
 
 
 def _under_header(name: str, cells: pd.DataFrame) -> pd.DataFrame:
+    _check_columns(name, cells.shape[1])
     is_filled = pd.DataFrame({j: column.str.strip().fillna("") != "" for j, column in cells.items()}, dtype=bool)
     cells, is_filled = (part.loc[is_filled.any(axis=1), is_filled.any()] for part in (cells, is_filled))
     header = _header_row(is_filled) if cells.size else 0
@@ -130,6 +137,7 @@ def read_cells(path: Path, encoding: str = "utf-8", sheet: str | None = None) ->
     name, suffix = "Standard input" if str(path) == "-" else str(path), path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         table = _parquet(name, _content(name, path))
+        _check_columns(name, table.shape[1])
     elif suffix in _WORKBOOKS:
         table = _under_header(name, _workbook(name, _content(name, path), sheet))
     else:

@@ -82,7 +82,7 @@ class NumberColumn:
     centre: float
     had_gaps: bool
     flags_gaps: bool
-    usual: tuple[float, float]  # The fitted range, and as much again on each side.
+    usual: tuple[float, float]  # The fitted range, and twice as much again on each side.
     habit: str | bool | None
 
     @classmethod
@@ -94,7 +94,8 @@ class NumberColumn:
         values = as_numbers(name, column, is_date)
         known, seen = values[learning][~np.isnan(values[learning])], values[~np.isnan(values)]
         centre = float(np.median(known)) if len(known) else 0.0
-        usual = (2 * seen.min() - seen.max(), 2 * seen.max() - seen.min()) if len(seen) else (-np.inf, np.inf)
+        margin = np.ptp(seen) * (2 + 20 / len(seen)) if len(seen) else np.inf
+        usual = float(seen.min(initial=centre) - margin), float(seen.max(initial=centre) + margin)
         flags_gaps = len(learning) - len(known) >= FEWEST_LEVEL_ROWS
         return cls(name, is_date, centre, len(seen) < len(values), flags_gaps, usual, habit)
 

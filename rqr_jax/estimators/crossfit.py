@@ -30,6 +30,7 @@ from rqr_jax.inference.progress import progress
 from rqr_jax.inference.threads import on_every_core, one_core_spared
 
 LEARNERS = {
+    "linear": ("linear",),
     "splines": ("linear", "splines"),
     "network": ("network",),
     "auto": ("linear", "splines", "boosted trees", "random trees", "network"),
@@ -259,7 +260,10 @@ def fit_cross_pilot(
         blend = {name: float(weight) for name, weight in zip(outputs, weights, strict=True) if weight}
         read = _blended([outputs[name] for name in blend], weights[weights > 0], task.X)
         errors, noise_task = task.y - read[:, 0], task._replace(X=read.astype(np.float32))
-        sizes, with_trees = np.abs(errors) + 0.01 * np.median(np.abs(errors)) + 1e-7, features != "splines"
+        sizes, with_trees = (
+            np.abs(errors) + 0.01 * np.median(np.abs(errors)) + 1e-7,
+            features not in ("linear", "splines"),
+        )
         scales, log_scale = _fit_scales(noise_task._replace(y=sizes), read.shape[1] - task.X.shape[1] - 1, with_trees)
         advance()
         leans, lean = _fit_leans(noise_task._replace(y=np.sign(errors)), with_trees)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from rqr_jax.core.checks import Floats, as_finite, check_choice, check_coverages, one_or_each
 from rqr_jax.estimators.crossfit import LEARNERS, CrossPilot
 from rqr_jax.estimators.frames import as_frame, as_target
-from rqr_jax.estimators.table_model import TableModel, fit_table
+from rqr_jax.estimators.table_model import MOST_LINEAR_COLUMNS, TableModel, fit_table
 from rqr_jax.inference import archive
 from rqr_jax.inference.metrics import interval_score
 from rqr_jax.population.anchors import checked_tilt
@@ -57,6 +57,8 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
     array([[3., 7.]])
     """
 
+    _peer_rows: PeerRows | None
+
     def __init__(
         self,
         coverage: Any = 0.9,
@@ -78,7 +80,7 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         features, calibrate, groups = self.features, self.calibrate, self.groups
         is_model = hasattr(features, "get_params") and (hasattr(features, "predict") or hasattr(features, "transform"))
         if not is_model:
-            check_choice("features, if not a scikit-learn regressor or transformer,", features, ("linear", *LEARNERS))
+            check_choice("features, if not a scikit-learn regressor or transformer,", features, LEARNERS)
         if not isinstance(calibrate, bool | np.bool_):
             check_choice("calibrate, if not True or False,", calibrate, ("split", "cross"))
         if isinstance(groups, Integral) and 0 <= int(groups) < table.shape[1]:
@@ -98,7 +100,8 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         parameters, response = self._checked_parameters(table), as_target(y, X, len(table))
         weights, rng = _as_weights(sample_weight, len(table)), check_random_state(self.random_state)
         self._adopt(fit_table(table, named, response, weights, parameters, rng))
-        self._peer_rows: PeerRows | None = PeerRows.sampled(table, response, weights, self.fitted_.encoder.transform)
+        if self.fitted_.encoder.width <= MOST_LINEAR_COLUMNS:
+            self._peer_rows = PeerRows.sampled(table, response, weights, self.fitted_.encoder.transform)
         return self
 
     @classmethod
@@ -149,8 +152,9 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
     ) -> Report:
         """Our intervals beside seven linear methods', on rows that the fit did not see.
 
-        The peers learn from the fitted rows, which a loaded model no longer has. ``penalty`` is the L1 penalty of the
-        quantile fits. Of several coverages, ``coverage`` picks one; the first by default.
+        The peers learn from the fitted rows, which a loaded model no longer has, and are left out past 250 encoded
+        columns. ``penalty`` is the L1 penalty of the quantile fits. Of several coverages, ``coverage`` picks one; the
+        first by default.
         """
         table = self._table(X)
         response, target = as_target(y, X, len(table)), self._coverages[0] if coverage is None else coverage

@@ -26,6 +26,8 @@ from rqr_jax.inference.pilot import Pilot, as_design
 from rqr_jax.inference.threads import blas_threads_for
 
 FEWEST_ROWS_TO_LEARN = 50
+# Fitting roots takes time as the cube of their columns. Past this many, a linear pilot stands between.
+MOST_LINEAR_COLUMNS = 250
 _MOST_READOUT_ROWS, _MOST_TRIMMING_ROWS = 100_000, 5000
 
 
@@ -163,6 +165,8 @@ def prepare(
     rows, task = table.iloc[learning], Task(np.zeros((len(learning), 0)), y[learning], weights[learning], fold, seed)
 
     fitted: LinearFeatures | CrossPilot = LinearFeatures()
+    if isinstance(features, str) and not is_learned and encoder.width > MOST_LINEAR_COLUMNS:
+        features, is_learned = "linear", True
     if is_learned and np.ptp(task.y) > 0 and np.ptp(design.to_numpy(), axis=0).any():
         fitted, columns = fit_cross_pilot(features, rows, design, task, coverage, may_log=tilt == "shortest")
     else:

@@ -26,6 +26,7 @@ from rqr_jax.inference.diagnostics import (
     spread_over,
 )
 from rqr_jax.inference.rows import Rows
+from rqr_jax.inference.threads import on_every_core
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -156,10 +157,14 @@ class Posterior(ABC):
         tilts, chains, draws = self._shape
         band = np.array([1 - credibility, 1 + credibility]) / 2
         table = np.empty((2, 4, tilts, count))
-        for tilt, part in product(range(tilts), row_chunks(count, 2 * chains * draws)):
+
+        def summarize(tilt: int, part: slice) -> None:
             for end, values in enumerate(ordered(roots(tilt, part))):
                 values = np.ascontiguousarray(values.reshape(chains * draws, -1).T)
                 table[end, :, tilt, part] = values.mean(1), values.std(1), *_sorted_quantiles(values, band)
+
+        # Chunks small enough to stay in a core's cache.
+        on_every_core(lambda pair: summarize(*pair), [*product(range(tilts), row_chunks(count, 16 * chains * draws))])
         lower, upper = table[:, 0]
         variables = {"lower": lower, "upper": upper, "midpoint": (lower + upper) / 2, "width": upper - lower}
         if self.method != "map":

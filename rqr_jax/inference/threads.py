@@ -27,10 +27,13 @@ def blas_threads_for(work: int) -> AbstractContextManager[Any]:
 
 def on_every_core(work: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
     """For work that is mostly in NumPy and XLA, which release the interpreter's lock."""
-    from joblib import cpu_count
+    with blas_threads_for(0):
+        if len(parts) <= 1:
+            return [work(part) for part in parts]
+        from joblib import cpu_count
 
-    with blas_threads_for(0), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
-        return list((pool.map if len(parts) > 1 else map)(work, parts))
+        with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
+            return list(pool.map(work, parts))
 
 
 def one_core_spared() -> AbstractContextManager[Any]:

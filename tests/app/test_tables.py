@@ -149,6 +149,8 @@ def test_a_file_or_a_pipe_past_the_limit_is_refused(tmp_path, monkeypatch):
         file.truncate(3 * reader.MOST_FILE_BYTES)
     with pytest.raises(ValueError, match=r"3\.00 GiB"):
         reader.read_cells(tmp_path / "data.csv")
+    with pytest.raises(ValueError, match="20,001 columns"):
+        read("x," * 20_000, tmp_path)
     monkeypatch.setattr(reader, "MOST_FILE_BYTES", 100)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(ROWS.encode())))
     with pytest.raises(ValueError, match="limit"):

@@ -323,3 +323,14 @@ def test_a_reordered_or_leaked_response_is_pointed_out():
         linear().fit(pd.DataFrame(X).sort_values(0), pd.Series(y))
     with pytest.warns(rqr.FitWarning, match="'x2' is the response itself"):
         linear().fit(np.c_[X, y], y)
+
+
+@pytest.mark.parametrize("rows", [15, 1000])
+def test_a_very_wide_table_gets_a_linear_pilot_and_keeps_its_coverage(rows):
+    X = (rng := np.random.default_rng(0)).normal(size=(rows + 2000, 300))
+    y = 5 * X[:, 0] + rng.normal(size=len(X))
+    reg = linear().fit(X[:rows], y[:rows])
+    ends = reg.predict_interval(X[rows:])
+    assert reg.design_matrix(X[:1]).shape == (1, 6)
+    assert covered(ends, y[rows:]) > 0.9 - 2.5 * np.sqrt(0.09 / max(rows / 4, 9))
+    assert np.diff(ends).mean() < (40 if rows < 100 else 5.5)

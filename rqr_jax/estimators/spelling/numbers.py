@@ -18,7 +18,9 @@ def _as_plain(cells: pd.Series) -> pd.Series:
 
 def _bare(cells: pd.Series) -> pd.Series:
     """Only a sign, digits, marks and any percent sign. An accountant's brackets are a minus."""
-    odd = cells[~_as_plain(cells)].str.normalize("NFKC")
+    if (is_plain := _as_plain(cells)).all():
+        return cells
+    odd = cells[~is_plain].str.normalize("NFKC")
     for pattern, replacement in {
         "−": "-",
         rf"^([-+(]?){_CURRENCY}{_SPACE}*|{_SPACE}*{_CURRENCY}(\)?)$": r"\1\2",
@@ -27,18 +29,18 @@ def _bare(cells: pd.Series) -> pd.Series:
     }.items():
         odd = odd.str.replace(pattern, replacement, regex=True)
     spaced = odd.str.fullmatch(_grouped(" '’") + r"([.,]\d*)?%?")
-    return cells.mask(~_as_plain(cells), odd.mask(spaced, odd.str.replace("[ '’]", "", regex=True)))
+    return cells.where(is_plain, odd.mask(spaced, odd.str.replace("[ '’]", "", regex=True)))
 
 
 def _read(bare: pd.Series, mark: str) -> pd.Series:
     """NaN for whatever is no number under this decimal ``mark``."""
-    is_percent, other = bare.str.endswith("%"), _OTHER_MARK[mark]
-    digits = bare.str.removesuffix("%")
-    if digits.str.contains(other, regex=False).any():
+    digits, other = bare.str.removesuffix("%"), _OTHER_MARK[mark]
+    if (has_other := digits.str.contains(other, regex=False)).any():
         is_grouped = digits.str.fullmatch(_grouped(other) + rf"([{mark}]\d*)?")
-        digits = digits.str.replace(other, "").where(is_grouped | ~digits.str.contains(other, regex=False))
+        digits = digits.str.replace(other, "").where(is_grouped | ~has_other)
     digits = digits.str.replace(mark, ".")
-    digits = digits.where(_as_plain(digits)).mask(is_percent & _as_plain(digits), digits + "e-2")
+    if (is_percent := bare.str.endswith("%")).any():
+        digits = digits.mask(is_percent, digits + "e-2")
     return digits.where(_as_plain(digits)).astype("float64[pyarrow]").astype(float)
 
 
