@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -65,6 +66,10 @@ def _label(value: Any) -> str:
 
 def _loosely(label: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", label.strip().casefold().replace("’", "'"))
+
+
+def _checksums(values: Any) -> np.ndarray:
+    return np.array([zlib.crc32(_loosely(value).encode(errors="replace")) for value in values], np.uint32)
 
 
 def labels(column: pd.Series) -> pd.Categorical:
@@ -134,7 +139,7 @@ class CategoryColumn:
     name: str
     levels: tuple[str, ...]
     shares: Floats
-    seen: tuple[str, ...]
+    seen: np.ndarray  # Checksums only, since the rare values may be names or notes.
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, learning: np.ndarray) -> Self:
@@ -143,8 +148,8 @@ class CategoryColumn:
         common = counts[counts >= FEWEST_LEVEL_ROWS].iloc[:MOST_LEVELS].sort_index()
         if not common.index.drop(MISSING_LEVEL, errors="ignore").size:
             _warn(f"Column {name!r} is not used: none of its values recurs in {FEWEST_LEVEL_ROWS} fitted rows.")
-            return cls(name, (), np.zeros(0), ())
-        return cls(name, tuple(common.index), common.to_numpy() / common.sum(), tuple(sorted(values.unique())))
+            return cls(name, (), np.zeros(0), np.zeros(0))
+        return cls(name, tuple(common.index), common.to_numpy() / common.sum(), np.unique(_checksums(values.unique())))
 
     @property
     def kind(self) -> str:
@@ -155,17 +160,15 @@ class CategoryColumn:
         return [f"{self.name}={level}" for level in self.levels]
 
     def readable(self, column: pd.Series) -> pd.Categorical:
-        """A new value is taken for a fitted one that differs only in case, spaces or leading zeros."""
-        values, seen = labels(column), set(self.seen)
-        if seen.issuperset(values.unique()):
-            return values
-        near = {_loosely(value): value for value in self.seen}
-        names = [value if value in seen else near.get(_loosely(value), value) for value in values.categories]
+        """A value is taken for a level that differs only in case, spaces or leading zeros."""
+        values, near = labels(column), {_loosely(level): level for level in self.levels}
+        names = [value if value in self.levels else near.get(_loosely(value), value) for value in values.categories]
         return pd.Categorical(names).take(values.codes)
 
     def encode(self, column: pd.Series) -> Floats:
         values = self.readable(column)
-        if new := sorted(set(values.unique()) - set(self.seen)):
+        present = np.asarray(values.unique())
+        if new := sorted(present[~np.isin(_checksums(present), self.seen)]):
             _warn(f"Column {self.name!r} has {len(new):,} new category value(s), such as {new[0]!r}, taken as average.")
         codes = values.set_categories(self.levels).codes[:, None]
         return np.where(codes >= 0, (codes == np.arange(len(self.levels))) - self.shares, 0.0)
@@ -197,7 +200,7 @@ def fit_column(name: str, column: pd.Series, learning: np.ndarray) -> NumberColu
         raise ValueError(f"Column {name!r} holds complex numbers, which are not supported.")
     if len(column) > _MOST_CODES and _is_id(name, column):
         _warn(f"Column {name!r} is not used: it looks like an id. If it is a real covariate, rename it.")
-        return CategoryColumn(name, (), np.zeros(0), ())
+        return CategoryColumn(name, (), np.zeros(0), np.zeros(0))
     if kind in _NUMBER_KINDS | _DATE_KINDS or column.dtype.kind == "m":
         return NumberColumn.fit(name, column, learning, kind in _DATE_KINDS)
     if kind != "categorical" and (written := _written_kind(column)):

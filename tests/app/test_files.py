@@ -84,3 +84,12 @@ def test_a_failed_write_leaves_the_old_file(model, saved, monkeypatch):
         model.save(saved)
     assert saved.read_bytes() == b"older"
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_the_file_holds_no_rare_text(tmp_path):
+    mail = ["office@example.org" if row % 2 else f"person{row}@example.org" for row in range(len(y))]
+    rqr.IntervalRegressor(features="linear").fit(X.assign(mail=mail), y).save(tmp_path / "model.rqr")
+    content = (tmp_path / "model.rqr").read_bytes()
+    assert b"office@" in content
+    assert b"person" not in content
+    assert np.isfinite(rqr.load(tmp_path / "model.rqr").predict_interval(X.assign(mail=mail))).all()
