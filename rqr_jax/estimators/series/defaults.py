@@ -15,7 +15,7 @@ from rqr_jax.inference.noise import Noise
 
 VARIANCES = ("level", "slope", "autoregression", "seasonal", "regression")
 _FEWEST_CYCLES, _FALSE_ALARM = 1.5, 1e-3
-_PARENTS = 4
+_PARENTS = 8
 # How far each round scatters the models, and the steps that a series needs for it. Short ones would be overfitted.
 SEARCH_ROUNDS = ((0.35, 300), (0.3, 0), (0.25, 300), (0.15, 0))
 # The normal rate is too low for errors whose tails, though tamed, are still heavy.

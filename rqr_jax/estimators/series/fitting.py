@@ -16,7 +16,7 @@ from rqr_jax.estimators.series.tracks import Steps, Track, Units
 from rqr_jax.inference import conformal
 from rqr_jax.inference.noise import residual_unit
 
-_LEAST_BURN_IN, _CALIBRATING_ROWS, _PACE, _CAUTION = 4, 400, 0.015, 0.75
+_LEAST_BURN_IN, _CALIBRATING_ROWS, _PACE, _CAUTION = 4, 400, 0.02, 0.75
 _BYTES_A_FORECAST = 800
 
 
