@@ -75,7 +75,9 @@ def refuse_totals(table: pd.DataFrame, target: str, source: Source) -> None:
     readings = Readings(cells.distinct)
     y = cells.spread(readings.under[source.decimal or readings.mark or "."]).fillna(0).to_numpy()
     says_so = np.any([table[name].str.fullmatch(label, case=False).fillna(False) for name in table.columns[:3]], axis=0)
-    is_last, is_largest = np.arange(len(y)) == len(y) - 1, np.abs(y) > np.maximum.accumulate(np.abs(np.r_[0, y[:-1]]))
-    adds_up = np.isclose(np.cumsum(y) - y, y, rtol=1e-3, atol=0) & is_largest & (np.cumsum(y != 0) > 3)
+    is_last, largest = np.arange(len(y)) == len(y) - 1, np.maximum.accumulate(np.abs(np.r_[0, y[:-1]]))
+    # Values that double at each row also add up so, and are no totals.
+    stands_out = np.abs(y) > np.where(says_so, 1, 2.5) * largest
+    adds_up = np.isclose(np.cumsum(y) - y, y, rtol=1e-3, atol=0) & stands_out & (np.cumsum(y != 0) > 3)
     if len(rows := table.index[(adds_up & (says_so | is_last)) | (says_so & is_last & (says_so.sum() == 1))]):
         raise ValueError(f"Row {rows[0]} is a total, which would count as data. Remove all totals and subtotals.")

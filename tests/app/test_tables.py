@@ -161,3 +161,11 @@ def test_the_header_settles_which_mark_divides_the_fields(tmp_path):
     assert read("x;y\n" + "1,5;2,5\n" * 30, tmp_path).mean().to_dict() == {"x": 1.5, "y": 2.5}
     assert read("x\ty\n" + "1,5\t2,5\n" * 30, tmp_path).mean().to_dict() == {"x": 1.5, "y": 2.5}
     assert set(read("x,tags\n" + "1,a;b;c\n" * 30, tmp_path).tags) == {"a;b;c"}
+
+
+def test_doubling_values_and_a_category_named_total_are_no_totals():
+    table = pd.DataFrame({"kind": ["part", "total"] * 10, "y": 2 ** np.arange(20)}).astype(TEXT)
+    tables.refuse_totals(table.assign(kind="part"), "y", tables.Source(Path()))
+    tables.refuse_totals(table.assign(y="5"), "y", tables.Source(Path()))
+    with pytest.raises(ValueError, match="Row 19 is a total"):
+        tables.refuse_totals(table.assign(kind="part", y=["5"] * 19 + ["95"]), "y", tables.Source(Path()))
