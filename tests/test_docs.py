@@ -39,7 +39,8 @@ def test_a_page_runs_and_prints(page, run, capsys):
 def test_the_readmes_numpyro_recipe_converges_on_raw_data(run):
     names = run(ROOT / "README.md")
     X, y, start = names["X"], names["y"], names["start"]
-    gibbs = rqr.sample_static(X, y, rate=start.rate, prior=rqr.Ridge(100), method="gibbs", draws=5000)
+    prior = rqr.Gaussian(start.prior_mean, np.diag(start.prior_covariance.diagonal()))
+    gibbs = rqr.sample_static(X, y, rate=start.rate, prior=prior, method="gibbs", draws=5000)
     assert_same_law(
         {end: np.asarray(names[end])[None, :, ::100] for end in ("lower", "upper")}, gibbs.endpoints(X[::100])
     )

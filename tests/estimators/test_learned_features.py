@@ -46,7 +46,8 @@ def test_the_default_is_near_the_oracle_and_survives_a_file_and_pickle(default, 
     for copy in (rqr.load(tmp_path / "model.rqr"), pickle.loads(pickle.dumps(default))):
         np.testing.assert_array_equal(copy.predict_interval(X), default.predict_interval(X))
     np.testing.assert_allclose(default.predict_interval(X[5:6]), default.predict_interval(X)[5:6])
-    far = default.predict_interval(1e9 * X)
+    with pytest.warns(rqr.FitWarning, match="far outside its fitted range"):
+        far = default.predict_interval(1e9 * X)
     assert np.isfinite(far).all()
     assert (far[:, 0] <= far[:, 1]).all()
 

@@ -204,7 +204,7 @@ def test_a_design_with_no_constant_warns():
         ({"rate": 0}, "rate must be positive"),
         ({"rate": [1, 2]}, "one a row"),
         ({"method": "em"}, "method must be one of"),
-        ({"draws": 10**9}, r"would store 178\.8 GiB"),
+        ({"draws": 10**6, "chains": 1000}, r"would take 44\.7 GiB"),
         ({"rates": [1, 2], "rate": 1}, "in place of rate"),
         ({"rate": rqr.LearnedRate(), "tilt": 0.1}, "Learn it at tilt 0"),
         ({"rate": rqr.LearnedRate(), "method": "map"}, "needs a fixed rate"),
