@@ -34,51 +34,45 @@ class RowBlocks(NamedTuple):
             yield self.columns[index], y, rate, tilt
 
 
-class Band(NamedTuple):
-    """Rows at some distance from the roots. ``table`` has their columns, and then their two gaps at the centre."""
+class Patch(NamedTuple):
+    """The energy above the centre's, if only these rows change side. The roots' coefficients move by ``colour @ z``.
 
+    ``table`` has the rows' columns, and then their two gaps at the centre. Rates carry the sign of their row's side.
+    """
+
+    colour: Float[Array, "2 columns size"]
+    slopes: Float[Array, "2 size"]  # The data's quadratic form, and then the prior's.
+    curvatures: Float[Array, "2 size size"]
     table: Float[Array, "columns+2 rows"]
     rates: Float[Array, " rows"]
 
+    def at(self, z: Array) -> tuple[Array, Array, Array]:
+        """The data's and the prior's energy, the gradients of their quadratic forms, and the rows' gaps."""
+        gaps = jnp.concat([-self.colour @ z, jnp.eye(2, dtype=z.dtype)], axis=1) @ self.table
+        bent = self.curvatures @ z
+        energies = jnp.sum((self.slopes + bent / 2) * z[None], axis=1)
+        return energies + jnp.array([1, 0], z.dtype) * _changed_side(self.rates, gaps), self.slopes + bent, gaps
+
 
 class Screen(NamedTuple):
-    """The target in ``z``, where both roots' coefficients are ``centre + colour @ z``.
+    """The target in ``z``. Each gradient visits the ``near`` rows, and each proposal all those ``within`` the radius.
 
-    Gradients visit the ``near`` rows, and each proposal the ``ring`` beyond them. No row past that changes side
-    while both ``|reach @ z| ≤ radius``. Rates carry the sign of their row's side.
+    No other row changes side while both ``|reach @ z| ≤ radius``.
     """
 
     centre: Float[Array, "2 columns"]
-    colour: Float[Array, "2 columns size"]
     whiten: Float[Array, "size size"]
-    slopes: Float[Array, "2 size"]  # The data's quadratic form, and then the prior's.
-    curvatures: Float[Array, "2 size size"]
     rate_posterior: Float[Array, " 2"] | None  # The gamma law at the centre of a learned factor on the rates.
-    near: Band
-    near_transposed: Float[Array, "near columns+2"]
-    ring: Band
+    near: Patch  # It only steers, so it is in single precision.
+    near_transposed: Float[Array, "near columns"]
+    sharpness: Float[Array, " near"]  # Each near row's side, over the posterior deviation of its product.
+    within: Patch
     far_rates: Float[Array, "blocks block"]
     reach: Float[Array, "2 columns size"]
     radius: Float[Array, ""]
 
     def position(self, z: Array) -> Array:
-        return self.centre + self.colour @ z
-
-    def _to_gaps(self, z: Array) -> Array:
-        return jnp.concat([-self.colour @ z, jnp.eye(2, dtype=z.dtype)], axis=1)
-
-    def _near_loss(self, z: Array) -> tuple[Array, Array]:
-        """The data's and the prior's energy above the centre's if only near rows change side, and their gradients.
-
-        By hand, it is two matrix products and one pass over the rows, which is half of what autodiff takes.
-        """
-        to_gaps, (table, rates) = self._to_gaps(z), self.near
-        gaps = to_gaps @ table
-        pulls = jnp.where(rates * gaps[0] * gaps[1] < 0, -rates, 0)[None] * gaps
-        totals, bent = pulls @ self.near_transposed, self.curvatures @ z
-        is_data = jnp.array([1, 0], z.dtype)
-        energies = jnp.sum((self.slopes + bent / 2) * z[None], axis=1) + is_data * jnp.sum(to_gaps[1] * totals[0])
-        return energies, self.slopes + bent - is_data[:, None] * jnp.tensordot(totals[::-1, :-2], self.colour)[None]
+        return self.centre + self.within.colour @ z
 
     def _rated(self, loss: Array) -> Array:
         """The energy of a rise in the loss, with any learned factor integrated out."""
@@ -86,33 +80,34 @@ class Screen(NamedTuple):
             return loss
         return self.rate_posterior[0] * jnp.log1p(loss / self.rate_posterior[1])
 
-    def near_energy(self, z: Array) -> tuple[Array, Array]:
-        """The energy if only near rows have changed side, and its gradient."""
-        (loss, prior), gradients = self._near_loss(z)
-        energy, factor = jax.value_and_grad(self._rated)(loss)
-        return energy + prior, factor * gradients[0] + gradients[1]
+    def near_energy(self, z: Array, blur: Array) -> tuple[Array, Array]:
+        """The energy if only near rows have changed side, and its gradient with each kink spread over ``blur``.
 
-    def far_energy(self, rows: RowBlocks, z: Array) -> tuple[Array, Array | None]:
-        """What `near_energy` leaves out; and the rate of a learned factor's gamma law, if there is one."""
-        far = self._far_loss(rows, z)
-        if self.rate_posterior is None:
-            return far, None
-        near = self._near_loss(z)[0][0]
-        return self._rated(near + far) - self._rated(near), self.rate_posterior[1] + near + far
+        That is in posterior deviations. A step over a sharp kink errs by where in the step it falls; spread over a
+        step or so, it errs far less. Any force that depends on ``z`` alone leaves HMC exact.
+        """
+        energies, gradients, gaps = self.near.at(z.astype(jnp.float32))
+        crossed = jnp.clip(0.5 - gaps[0] * gaps[1] * self.sharpness / blur.astype(jnp.float32), 0, 1)
+        totals = ((self.near.rates * crossed)[None] * gaps) @ self.near_transposed
+        slope = gradients[0] + jnp.tensordot(totals[::-1], self.near.colour)
+        energies, slope, prior_slope = (values.astype(z.dtype) for values in (energies, slope, gradients[1]))
+        energy, factor = jax.value_and_grad(self._rated)(energies[0])
+        return energy + energies[1], factor * slope + prior_slope
 
-    def _far_loss(self, rows: RowBlocks, z: Array) -> Array:
-        position = self.position(z)
+    def energy(self, rows: RowBlocks, z: Array) -> tuple[Array, Array | None]:
+        """The exact energy; and the rate of a learned factor's gamma law, if there is one."""
+        position, (loss, prior) = self.position(z), self.within.at(z)[0]
 
-        def add(energy: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
+        def add(loss: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
             columns, y, rates = block
-            return energy + _changed_side(rates, y[None] - position @ columns.astype(z.dtype)), None
+            return loss + _changed_side(rates, y[None] - position @ columns.astype(z.dtype)), None
 
-        def add_far_rows(energy: Array) -> Array:
-            return jax.lax.scan(add, energy, (rows.columns, rows.y, self.far_rates))[0]
+        def add_far_rows(loss: Array) -> Array:
+            return jax.lax.scan(add, loss, (rows.columns, rows.y, self.far_rates))[0]
 
         has_left = jnp.sum((self.reach @ z) ** 2, axis=1).max() > self.radius**2
-        ring = _changed_side(self.ring.rates, self._to_gaps(z) @ self.ring.table)
-        return jax.lax.cond(_in_any_chain(has_left), add_far_rows, lambda energy: energy, ring)
+        loss = jax.lax.cond(_in_any_chain(has_left), add_far_rows, lambda loss: loss, loss)
+        return self._rated(loss) + prior, None if self.rate_posterior is None else self.rate_posterior[1] + loss
 
 
 @jax.custom_batching.custom_vmap
@@ -165,7 +160,7 @@ def make_screen(
     """Screen around a ``centre`` (2, columns), given a ``covariance`` (2·columns, 2·columns) near the posterior's.
 
     Any values leave the target exact, and good ones make it quick. Under ``jit``, pass the ``counts`` of near
-    rows, and of those and the ring together.
+    rows, and of all those within the radius.
     """
     xp, members, size = centre.__array_namespace__(), centre.shape[:-2], centre.shape[-1]
     own, parts = own_blocks(covariance), []
@@ -183,42 +178,46 @@ def make_screen(
     distances, rates = (xp.concat(part, axis=-1) for part in zip(*parts, strict=True))
     del parts
 
+    # The loss strays from its Gaussian fit with a variance that grows as this, and so do the rows left out.
+    roughness = size**1.5 / distances.shape[-1] ** 0.5
     near, both = counts or (
-        _rows_within(distances, size, 2.75, 2.0),
+        _rows_within(distances, size, 3 + 0.3 * math.log1p(roughness), 2.0),
         _rows_within(distances, size, size**0.5 + 3, size**0.5 + 2),
     )
-    # One row more than the bands hold gives the radius, which is infinite if there is none.
+    # One row more than the patches hold gives the radius, which is infinite if there is none.
     distances = xp.concat([distances, xp.full_like(distances[..., :1], xp.inf)], axis=-1)
     nearest = xp.argpartition(distances, max(near, both), axis=-1)[..., : max(near, both) + 1]
     nearest = xp.take_along_axis(nearest, xp.argsort(xp.take_along_axis(distances, nearest, axis=-1), axis=-1), axis=-1)
     radius = xp.take_along_axis(distances, nearest[..., -1:], axis=-1)
 
-    def band(chosen: Any) -> Band:
-        is_inside = xp.take_along_axis(distances, chosen, axis=-1) < radius
-        chosen = chosen * is_inside
-        columns = rows.columns[chosen // rows.y.shape[1], :, chosen % rows.y.shape[1]].astype(centre.dtype).mT
-        gaps = rows.y.ravel()[chosen][..., None, :] - centre @ columns
-        return Band(xp.concat([columns, gaps], axis=-2), xp.take_along_axis(rates, chosen, axis=-1) * is_inside)
-
-    inner, factor = band(nearest[..., :near]), xp.linalg.cholesky(covariance)
-    colour = factor.reshape(*members, 2, size, 2 * size)
+    is_inside = xp.take_along_axis(distances, nearest[..., :-1], axis=-1) < radius
+    chosen = nearest[..., :-1] * is_inside
+    columns = rows.columns[chosen // rows.y.shape[1], :, chosen % rows.y.shape[1]].astype(centre.dtype).mT
+    gaps, factor = rows.y.ravel()[chosen][..., None, :] - centre @ columns, xp.linalg.cholesky(covariance)
     prior_slope = (centre - rows.prior_mean) @ rows.prior_precision
     curvatures = (0 * own, cross), (0 * own + rows.prior_precision, 0 * cross)
+    within = Patch(
+        colour=factor.reshape(*members, 2, size, 2 * size),
+        slopes=xp.stack([slope, prior_slope], axis=-3).reshape(*members, 2, -1) @ factor,
+        curvatures=xp.stack([factor.mT @ joined(*blocks) @ factor for blocks in curvatures], axis=-3),
+        table=xp.concat([columns, gaps], axis=-2),
+        rates=xp.take_along_axis(rates, chosen, axis=-1) * is_inside,
+    )
+    inner = within._replace(table=within.table[..., :near], rates=within.rates[..., :near])
+    product_variances = (root_variances(columns[..., None, :, :near], own) * gaps[..., ::-1, :near] ** 2).sum(-2)
     rate_posterior = None
     if target.rate_prior is not None:
         count = xp.isfinite(distances).sum(-1).astype(centre.dtype)
         rate_posterior = target.rate_prior + xp.stack([count, energy], axis=-1)
     return Screen(
         centre=centre,
-        colour=colour,
         whiten=xp.linalg.inv(factor),
-        slopes=xp.stack([slope, prior_slope], axis=-3).reshape(*members, 2, -1) @ factor,
-        curvatures=xp.stack([factor.mT @ joined(*blocks) @ factor for blocks in curvatures], axis=-3),
         rate_posterior=rate_posterior,
-        near=inner,
-        near_transposed=inner.table.mT,
-        ring=band(nearest[..., near:-1]),
+        near=Patch._make(values.astype(xp.float32) for values in inner),
+        near_transposed=columns[..., :near].mT.astype(xp.float32),
+        sharpness=(xp.sign(inner.rates) / xp.sqrt(abs(product_variances) + 1e-30)).astype(xp.float32),
+        within=within,
         far_rates=(rates * (distances[..., :-1] >= radius)).reshape(*members, *rows.y.shape),
-        reach=xp.linalg.solve(xp.linalg.cholesky(own), colour),
+        reach=xp.linalg.solve(xp.linalg.cholesky(own), within.colour),
         radius=radius[..., 0],
     )

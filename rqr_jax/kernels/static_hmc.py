@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,8 +19,9 @@ from rqr_jax.kernels.screening import RowBlocks, Screen, make_screen
 # A quarter turn of a standard normal's dynamics gives an independent draw.
 QUARTER_TURN = math.pi / 2
 MOST_STEPS = 48
-_ACCEPTANCE = 0.8
+_ACCEPTANCE = 0.87
 _JITTER = 0.25
+_BLURRED_STEPS = 2.0
 
 
 class HmcState(NamedTuple):
@@ -29,7 +31,7 @@ class HmcState(NamedTuple):
     z: Float[Array, " size"]
     logdensity: Float[Array, ""]
     gradient: Float[Array, " size"]
-    far_energy: Float[Array, ""]
+    far_energy: Float[Array, ""]  # What the near rows' energy falls short of the exact one by.
     gamma_rate: Float[Array, ""] | None  # Of the learned factor, given the position.
     step_size: Float[Array, ""]
     age: Int[Array, ""]
@@ -57,7 +59,7 @@ def _split_integrator(energy: Callable[[Array], tuple[Array, Array]], kinetic_en
 
 
 def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel:
-    """BlackJAX's HMC on the near rows proposes, and the far rows accept or reject: delayed acceptance."""
+    """BlackJAX's HMC on the near rows proposes, and the exact energy accepts or rejects: delayed acceptance."""
     from blackjax.mcmc import hmc  # Slow to load, and the other kernels do without it.
 
     propose = hmc.build_kernel(_split_integrator)
@@ -76,11 +78,14 @@ def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel:
         propose_key, uniform_key, rate_key = jax.random.split(key, 3)
         jitter, chance = jax.random.uniform(uniform_key, (2,), state.z.dtype)
         steps = jnp.minimum(jnp.ceil(QUARTER_TURN / state.step_size), MOST_STEPS)
-        size = jnp.minimum(state.step_size, QUARTER_TURN / steps) * (1 + _JITTER * (2 * jitter - 1)) * (state.age > 0)
+        usual = jnp.minimum(state.step_size, QUARTER_TURN / steps)
+        size = usual * (1 + _JITTER * (2 * jitter - 1)) * (state.age > 0)
+        near_energy = partial(screen.near_energy, blur=_BLURRED_STEPS * usual)
         current, steps = hmc.HMCState(state.z, state.logdensity, state.gradient), steps.astype(jnp.int32)
-        proposed, info = propose(propose_key, current, screen.near_energy, size, jnp.ones_like(state.z), steps)
+        proposed, info = propose(propose_key, current, near_energy, size, jnp.ones_like(state.z), steps)
 
-        far_energy, gamma_rate = screen.far_energy(rows, proposed.position)
+        energy, gamma_rate = screen.energy(rows, proposed.position)
+        far_energy = energy + proposed.logdensity
         survival = jnp.minimum(jnp.exp(state.far_energy - far_energy), 1)
         z, *evaluated = jax.tree.map(
             lambda new, old: jnp.where(chance < survival, new, old), (*proposed, far_energy, gamma_rate), state[1:6]

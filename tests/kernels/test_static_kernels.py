@@ -8,6 +8,7 @@ from rqr_jax import kernels
 from rqr_jax.core.sites import Sites
 from rqr_jax.kernels import gram
 from rqr_jax.kernels.screening import RowBlocks, make_screen
+from rqr_jax.kernels.static_hmc import QUARTER_TURN
 from tests.support import assert_same_law, plain_loss, skewed_line
 
 
@@ -75,9 +76,17 @@ def test_hmc_is_exact_when_it_often_leaves_the_screened_region(visited):
         return jax.lax.scan(step, hmc.init(guess[0]), jax.random.split(key, 30_000))[1]
 
     positions, far_energy = chain(jax.random.split(jax.random.key(0, impl="philox4x32"), 4))
-    assert (far_energy > 0).mean() > 0.3
+    assert (far_energy > 1e-3).mean() > 0.3
     roots = np.sort(np.asarray(positions)[:, 200:] @ X[:4].T, axis=2)
     assert_same_law({"lower": roots[:, :, 0], "upper": roots[:, :, 1]}, exact.endpoints(X[:4]))
+
+
+def test_a_wide_design_needs_few_steps():
+    """With sharp kinks it needs thirteen."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(2000), rng.normal(size=(2000, 39))])
+    post = rqr.sample_static(X, X.sum(1) + rng.gamma(2, size=2000), method="hmc", warmup=300, draws=300)
+    assert np.median(QUARTER_TURN / post.chains.state["step_size"]) < 7
 
 
 @pytest.mark.parametrize("spread", [0.1, 1, 10])
@@ -94,11 +103,16 @@ def test_the_screen_reproduces_the_energy_inside_and_outside_its_region(spread):
             jnp.asarray(X.reshape(4, 500, 3)).mT, jnp.asarray(y.reshape(4, 500)), jnp.ones(3), jnp.eye(3) / 4
         )
         target = kernels.make_target(y, rate=0.7, tilt=tilt)
-        screen = make_screen(rows, target, jnp.asarray(centre), 1e-3 * (jnp.eye(6) + 0.3), (51, 201))
+        screen = jax.jit(make_screen, static_argnums=4)(
+            rows, target, jnp.asarray(centre), 1e-3 * (jnp.eye(6) + 0.3), (51, 201)
+        )
+        exact, near = jax.jit(screen.energy), jax.jit(jax.value_and_grad(screen.near_energy, has_aux=True))
         for z in spread * rng.normal(size=(5, 6)):
-            near, gradient = screen.near_energy(z)
-            assert near + screen.far_energy(rows, z)[0] == pytest.approx(energy(screen.position(z)) - energy(centre))
-            np.testing.assert_allclose(gradient, jax.grad(lambda z: screen.near_energy(z)[0])(z), atol=1e-9)
+            rise = float(energy(screen.position(z)) - energy(centre))
+            assert float(exact(rows, z)[0]) == pytest.approx(rise, rel=1e-9)
+            (guide, unblurred), gradient = near(z, jnp.array(1e-9))
+            np.testing.assert_allclose(unblurred, gradient, rtol=1e-4, atol=1e-4)
+            assert spread > 0.1 or float(guide) == pytest.approx(rise, abs=1e-4)
 
 
 def test_under_vmap_the_far_rows_stay_behind_a_real_branch():
