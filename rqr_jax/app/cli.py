@@ -1,5 +1,7 @@
 """The ``rqr`` command's options. The library loads only once a command runs, so ``--help`` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -215,3 +217,10 @@ def backtest(
 
         job = series_commands.Job(target, horizon, coverage or [0.9], tilt, time, id, covariate or [], period)
         series_commands.backtest(tables.Source(data, decimal, day_first, encoding, sheet), job, start, html, json)
+
+
+def main() -> None:
+    """The libraries make many objects that live to the end. Searching them for garbage takes half a second."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    app()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rqr_jax.app.reader import read_cells
-from rqr_jax.estimators.spelling.cells import TEXT, Cells
+from rqr_jax.estimators.spelling.cells import BLANKS, TEXT, Cells
 from rqr_jax.estimators.spelling.dates import look_like_dates, read_dates
 from rqr_jax.estimators.spelling.numbers import Readings
 
@@ -71,7 +71,7 @@ def interpret(table: pd.DataFrame, source: Source, categories: Collection[str] =
 
 def refuse_totals(table: pd.DataFrame, target: str, source: Source) -> None:
     """A total is a row that says so and comes last, or whose target adds up the rows above it."""
-    cells, label = Cells.of(table[target]), r"\s*((.* )?(sub-?)?totals?|sum):?\s*"
+    cells, label = Cells.of(table[target]), f"{BLANKS}((.* )?(sub-?)?totals?|sum):?{BLANKS}"
     readings = Readings(cells.distinct)
     y = cells.spread(readings.under[source.decimal or readings.mark or "."]).fillna(0).to_numpy()
     says_so = np.any([table[name].str.fullmatch(label, case=False).fillna(False) for name in table.columns[:3]], axis=0)

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from rqr_jax.estimators.spelling.cells import TEXT
+from rqr_jax.estimators.spelling.cells import BLANKS, TEXT
 from rqr_jax.inference.archive import replacing
 from rqr_jax.reports.output import CONTROLS, plain
+
+_NUMBER = f"{BLANKS}[-+]?[$€£]?[0-9., ]*([eE][-+]?[0-9]+)?[%€]?{BLANKS}"
 
 
 def _inert(cells: pd.Series) -> pd.Series:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_formula = cells.str.match(r"\s*[=+\-@]") & ~cells.str.fullmatch(r"\s*[-+]?[$€£]?[\d., ]*([eE][-+]?\d+)?[%€]?\s*")
+    is_formula = cells.str.match(f"{BLANKS}[-=+@]") & ~cells.str.fullmatch(_NUMBER)
     if is_formula.any():
         cells = cells.mask(is_formula.fillna(False), "'" + cells)
     has_control = cells.str.contains(CONTROLS).fillna(False)

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import rqr_jax as rqr
 from rqr_jax.app.cli import app
+from rqr_jax.app.writer import write_csv
 from tests.support import CONCRETE, ROOT, covered
 
 TABLE = pd.read_csv(CONCRETE)
@@ -41,6 +42,12 @@ def test_predict_keeps_every_row_and_column_and_runs_no_formula(fitted, tmp_path
     np.testing.assert_array_equal(output.iloc[:, :9], TABLE)
     assert set(output.note) == {r"'=1+\x1b[2J1"}
     assert covered(output[["lower", "upper"]].to_numpy(), TABLE.strength) > 0.86
+
+
+def test_blanks_hide_no_formula_and_negative_numbers_stay_numbers(capsys):
+    formulas, others = [" =1+1", "\t@SUM(A1)", "\xa0-2+3", "+A1"], ["-1.5e3", " -$12", "-4,5%", "a=b"]
+    write_csv(pd.DataFrame({"cell": formulas + others}), pd.DataFrame({"lower": np.zeros(8)}), None)
+    assert list(pd.read_csv(io.StringIO(capsys.readouterr().out)).cell) == [f"'{cell}" for cell in formulas] + others
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 TEXT = pd.StringDtype("pyarrow")
+# Given \s, pandas matches cell by cell in Python, many times more slowly.
+BLANKS = "[\t-\r \xa0\u2000-\u200a\u202f\u3000]*"
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "\\n", "-", "--", "–", "—", ".", "?")
 
 
