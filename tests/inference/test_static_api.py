@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -167,6 +168,9 @@ def test_degenerate_problems_fit(case):
 def test_auto_leaves_hmc_for_posteriors_far_from_gaussian(post):
     assert post.method == "hmc"
     assert rqr.sample_static(X[:30], y[:30]).method == "gibbs"
+    with warnings.catch_warnings(action="ignore", category=rqr.FitWarning):
+        # With no noise the posterior is a cross of two long ridges.
+        assert rqr.sample_static(X, X.sum(1)).method == "gibbs"
     assert rqr.sample_static(X, y, prior=rqr.Horseshoe(), draws=10).method == "gibbs"
 
 

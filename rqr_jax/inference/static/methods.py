@@ -29,7 +29,7 @@ from rqr_jax.kernels.static_vb import VbState
 METHODS = ("auto", "gibbs", "hmc", "nuts", "vb", "map")
 # With fewer rows a column, the posterior is too far from Gaussian for HMC to beat Gibbs.
 _HMC_ROWS_A_COLUMN = 15
-_FEWEST_MOVES, _DRAWS_TO_JUDGE = 0.25, 100
+_FEWEST_MOVES, _MOST_VARIANCE_RATIO, _DRAWS_TO_JUDGE = 0.25, 4.0, 100
 
 
 class _NotGaussian(Exception):
@@ -68,9 +68,15 @@ def _variational_draws(fitted: Chains, draws: int) -> Chains:
     return replace(fitted, drawn=draws, draws={"position": positions})
 
 
-def _is_stuck(chains: Chains) -> bool:
-    moves = np.diff(chains.draws["position"][..., 0, 0]) != 0
-    return moves.shape[-1] >= _DRAWS_TO_JUDGE and bool(moves.mean(-1).min() < _FEWEST_MOVES)
+def _suits_badly(chains: Chains) -> bool:
+    """Whether HMC's chains seldom move, or roam far beyond the Gaussian that guides them."""
+    draws = chains.draws["position"]
+    if (count := draws.shape[2]) <= _DRAWS_TO_JUDGE:
+        return False
+    offsets = draws[:, :, :: count // _DRAWS_TO_JUDGE] - chains.tuning["centre"][:, None, None]
+    spreads = (offsets**2).mean((1, 2)).reshape(len(draws), -1) / chains.tuning["covariance"].diagonal(0, 1, 2)
+    moves = np.diff(draws[..., 0, 0]) != 0
+    return bool(moves.mean(-1).min() < _FEWEST_MOVES or spreads.mean(-1).max() > _MOST_VARIANCE_RATIO)
 
 
 class Problem(NamedTuple):
@@ -125,7 +131,7 @@ class Problem(NamedTuple):
                 fitted = descend(*program, start[:, 0], self.schedule)
                 return _variational_draws(replace(fitted, tuning=fitted.draws), draws)
             chains = replace(start_chains(*program, start, self.schedule, draws), tuning=tuning)
-            if may_decline and _is_stuck(chains):
+            if may_decline and _suits_badly(chains):
                 raise _NotGaussian
             return chains
 
