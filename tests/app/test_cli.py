@@ -45,8 +45,8 @@ def test_predict_keeps_every_row_and_column_and_runs_no_formula(fitted, tmp_path
 
 
 def test_blanks_hide_no_formula_and_negative_numbers_stay_numbers(capsys):
-    formulas, others = [" =1+1", "\t@SUM(A1)", "\xa0-2+3", "+A1"], ["-1.5e3", " -$12", "-4,5%", "a=b"]
-    write_csv(pd.DataFrame({"cell": formulas + others}), pd.DataFrame({"lower": np.zeros(8)}), None)
+    formulas, others = [" =1+1", "\t@SUM(A1)", "\xa0-2+3", "\u205f=A1", "+A1"], ["-1.5e3", " -$12", "-4,5%", "a=b"]
+    write_csv(pd.DataFrame({"cell": formulas + others}), pd.DataFrame({"lower": np.zeros(9)}), None)
     assert list(pd.read_csv(io.StringIO(capsys.readouterr().out)).cell) == [f"'{cell}" for cell in formulas] + others
 
 

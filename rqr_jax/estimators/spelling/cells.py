@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 TEXT = pd.StringDtype("pyarrow")
-# Given \s, pandas matches cell by cell in Python, many times more slowly.
-BLANKS = "[\t-\r \xa0\u2000-\u200a\u202f\u3000]*"
+# \s* spelled out. Given \s itself, pandas matches cell by cell in Python, many times more slowly.
+BLANKS = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "\\n", "-", "--", "–", "—", ".", "?")
 
 

@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from rqr_jax.estimators.spelling.cells import BLANKS
+
 _NUMERIC = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # pandas would also take a bare number, a month's name or a time of day for a date.
@@ -63,7 +65,7 @@ def read_dates(cells: pd.Series, day_first: bool | None = None) -> pd.Series:
     cells = cells.where(is_date & ~(is_numeric & cells.str.match(r"1[3-9]|[2-9]\d")))
     cells = cells.str.replace(r"^(\d\d?)/(\d\d?)/(\d{4})", r"\3-\1-\2", regex=True)  # Far quicker to parse.
     # Offsets that only follow daylight saving must not turn daily dates into hourly ones.
-    local = cells.str.replace(r"(:\d\d) *(Z|[-+]\d\d(:?\d\d)?)$", r"\1", regex=True)
+    local = cells.str.replace(rf"(:\d\d){BLANKS}(Z|[-+]\d\d(:?\d\d)?)$", r"\1", regex=True)
     if local.equals(cells):
         return _parsed(cells).dt.tz_localize(None)
     wall = _parsed(local).dt.tz_localize(None)

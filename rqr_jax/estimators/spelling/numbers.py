@@ -3,7 +3,7 @@
 import pandas as pd
 
 _PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?)"
-_SPACE, _CURRENCY = "[ \xa0\u202f\u2009]", "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪฿])"
+_CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪฿])"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -20,12 +20,12 @@ def _bare(cells: pd.Series) -> pd.Series:
     """Only a sign, digits, marks and any percent sign. An accountant's brackets are a minus."""
     if (is_plain := _as_plain(cells)).all():
         return cells
-    odd = cells[~is_plain].str.normalize("NFKC")
+    odd = cells[~is_plain].str.normalize("NFKC")  # Thin and unbreakable spaces become plain ones.
     for pattern, replacement in {
         "−": "-",
-        rf"^([-+(]?){_CURRENCY}{_SPACE}*|{_SPACE}*{_CURRENCY}(\)?)$": r"\1\2",
+        rf"^([-+(]?){_CURRENCY} *| *{_CURRENCY}(\)?)$": r"\1\2",
         r"^\((\d[^()]*)\)$": r"-\1",
-        rf"{_SPACE}+%$": "%",
+        " +%$": "%",
     }.items():
         odd = odd.str.replace(pattern, replacement, regex=True)
     spaced = odd.str.fullmatch(_grouped(" '’") + r"([.,]\d*)?%?")
