@@ -1,11 +1,14 @@
-"""Each page's Python blocks run in order, as a reader would run them."""
+"""Each page's Python blocks and commands run in order, as a reader would run them."""
 
 import re
+import shlex
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import rqr_jax as rqr
+from rqr_jax.app.cli import app
 from tests.support import ROOT, assert_same_law
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -15,28 +18,41 @@ def blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
+def commands(page):
+    """The arguments of each, less any comment or redirection."""
+    return re.findall(r"(?m)^rqr ([^#>\n]*)", page.read_text(encoding="utf-8"))
+
+
+@pytest.fixture(autouse=True)
+def _beside_the_examples(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
 
-    def run(page):
-        names = {}
-        exec("\n".join(blocks(page)), names)
-        return names
 
-    return run
+def run(page):
+    names = {}
+    exec("\n".join(blocks(page)), names)
+    return names
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page) and page.stem != "tutorial"], ids=lambda page: page.name
 )
-def test_a_page_runs_and_prints(page, run, capsys):
+def test_a_page_runs_and_prints(page, capsys):
     run(page)
     assert capsys.readouterr().out
 
 
-def test_the_readmes_numpyro_recipe_converges_on_raw_data(run):
+@pytest.mark.parametrize(
+    "page", [page for page in [ROOT / "README.md", *PAGES] if commands(page)], ids=lambda page: page.name
+)
+def test_a_pages_commands_succeed_and_print(page):
+    for arguments in commands(page):
+        result = CliRunner().invoke(app, shlex.split(arguments))
+        assert (result.exit_code, bool(result.stdout)) == (0, True), (arguments, result.output)
+
+
+def test_the_readmes_numpyro_recipe_converges_on_raw_data():
     names = run(ROOT / "README.md")
     X, y, start = names["X"], names["y"], names["start"]
     prior = rqr.Gaussian(start.prior_mean, np.diag(start.prior_covariance.diagonal()))
@@ -46,7 +62,7 @@ def test_the_readmes_numpyro_recipe_converges_on_raw_data(run):
     )
 
 
-def test_the_tutorial_shows_what_it_says(run):
+def test_the_tutorial_shows_what_it_says():
     names = run(ROOT / "docs" / "tutorial.md")
     assert 0.87 < names["overall"]["linear quantiles"] < 0.93
     assert names["by_third"]["linear quantiles"].min() < 0.82
