@@ -14,6 +14,7 @@ from .inference.dynamic.evolution import AdaptiveDiscount as AdaptiveDiscount
 from .inference.dynamic.evolution import Discount as Discount
 from .inference.dynamic.evolution import FixedEvolution as FixedEvolution
 from .inference.dynamic.evolution import LearnedScales as LearnedScales
+from .inference.dynamic.evolution import SharedMidpoint as SharedMidpoint
 from .inference.dynamic.posterior import DynamicPosterior as DynamicPosterior
 from .inference.dynamic.sample import sample_dynamic as sample_dynamic
 from .inference.pilot.line import Pilot as Pilot
@@ -23,8 +24,10 @@ from .inference.rates import LearnedRate as LearnedRate
 from .inference.static.posterior import StaticPosterior as StaticPosterior
 from .inference.static.priors import Gaussian as Gaussian
 from .inference.static.priors import Horseshoe as Horseshoe
+from .inference.static.priors import JointPrior as JointPrior
 from .inference.static.priors import Ridge as Ridge
 from .inference.static.sample import sample_static as sample_static
+from .inference.validation import compare as compare
 from .kernels.factor import factor as factor
 from .loading import load as load
 from .reports.plots import plot_band as plot_band

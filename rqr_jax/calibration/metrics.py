@@ -15,6 +15,11 @@ def interval_scores(y: Floats, lower: Floats, upper: Floats, coverage: float) ->
     return upper - lower + 2 / (1 - coverage) * np.abs(y - np.clip(y, lower, upper))
 
 
+def rqr_losses(y: Floats, ends: Floats, coverage: float) -> Floats:
+    """Each row's loss at zero tilt, for ``ends`` (..., 2, rows)."""
+    return np.asarray(smoothed_loss(y - ends, np.abs(y - ends), coverage))
+
+
 def _observed(y: Floats) -> Mask:
     if np.isnan(y).all():
         raise ValueError("y has no observed response to judge the intervals by.")
@@ -71,6 +76,6 @@ class Measures:
             crossed=int(np.sum(ends[0] > ends[1])),
             mean_width=float(np.mean(upper - lower)),
             width_quartiles=(first, median, third),
-            rqr_loss=float(smoothed_loss(y - ends, np.abs(y - ends), target).mean()),
+            rqr_loss=float(rqr_losses(y, ends, target).mean()),
             interval_score=interval_score(y, lower, upper, target),
         )

@@ -127,6 +127,19 @@ def as_response(y: object, rows: int | None = None) -> Floats:
     return values
 
 
+def column_names(X: object) -> tuple[str, ...] | None:
+    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+
+
+def in_fitted_order(values: Floats, names: tuple[str, ...] | None, fitted: tuple[str, ...] | None) -> Floats:
+    """The ``fitted`` columns of ``values``, by their ``names``. If either has none, they go by position."""
+    if names is None or fitted is None or names == fitted:
+        return values
+    if absent := [name for name in fitted if name not in names]:
+        raise ValueError(f"X lacks the fitted column(s) {absent}.")
+    return values[:, [names.index(name) for name in fitted]]
+
+
 def warn_if_reordered(X: object, y: object) -> None:
     """For a pandas frame and series."""
     if not (hasattr(X, "index") and hasattr(X.index, "isin") and hasattr(y, "index") and hasattr(y.index, "isin")):

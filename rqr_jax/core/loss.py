@@ -55,6 +55,21 @@ def of_other_root(pair: NumpyOrJax) -> NumpyOrJax:
     return pair[..., ::-1, :]
 
 
+def midpoint_of(roots: NumpyOrJax) -> NumpyOrJax:
+    return (roots[..., 0, :] + roots[..., 1, :]) / 2
+
+
+def half_width_of(roots: NumpyOrJax) -> NumpyOrJax:
+    """Negative where the first root is above the second."""
+    return (roots[..., 1, :] - roots[..., 0, :]) / 2
+
+
+def both_roots(midpoint: NumpyOrJax, half_width: NumpyOrJax) -> NumpyOrJax:
+    """``midpoint ∓ half_width``, shaped (..., 2, rows)."""
+    lower = midpoint - half_width
+    return lower.__array_namespace__().stack([lower, midpoint + half_width], axis=-2)
+
+
 def product_weights(is_inside: NumpyOrJax, coverage: _Factor, rate: _Factor) -> NumpyOrJax:
     """``rate·(c − 1{inside})``: what multiplies ``e`` in a row's rated loss."""
     return rate * is_inside.__array_namespace__().where(is_inside, coverage - 1, coverage)

@@ -32,8 +32,11 @@ class Target(NamedTuple):
     coverage: Scalar
     rate_prior: GammaLaw | None = None
 
+    def row_energies(self, root1: PerRow, root2: PerRow) -> PerRow:
+        return self.rate * loss(self.y, root1, root2, self.coverage, self.tilt)
+
     def energy(self, root1: PerRow, root2: PerRow) -> Scalar:
-        return jnp.sum(self.rate * loss(self.y, root1, root2, self.coverage, self.tilt))
+        return jnp.sum(self.row_energies(root1, root2))
 
     def with_rate_factor(self, factor: Scalar | None) -> "Target":
         return self if factor is None else self._replace(rate=factor * self.rate)

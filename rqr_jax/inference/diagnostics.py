@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rqr_jax.core.arrays import Floats, Indices, Mask
+from rqr_jax.core.arrays import Floats, Indices
+from rqr_jax.inference.mixing import FEWEST_EFFECTIVE_DRAWS, MOST_R_HAT
+from rqr_jax.inference.runaway import TiltRange, is_admissible
 from rqr_jax.storage.records import storable
 
 WATCHED_ROWS = 32
-MOST_R_HAT = 1.1
 MOST_CROSSING = 0.05
-# Shorter halves of a chain say nothing about agreement.
-_FEWEST_DRAWS = 8
 
 
 def spread_over(count: int, most: int) -> Indices:
@@ -24,40 +23,10 @@ def ordered(roots: Floats) -> tuple[Floats, Floats]:
     return np.minimum(roots[..., 0, :], roots[..., 1, :]), np.maximum(roots[..., 0, :], roots[..., 1, :])
 
 
-def r_hat(draws: Floats) -> Floats:
-    """Split R-hat of draws (chain, draw, ...). NumPyro's would add its import to every first fit."""
-    half = draws.shape[1] // 2
-    if draws.shape[1] < _FEWEST_DRAWS:
-        return np.full(draws.shape[2:], np.nan)
-    halves = draws[:, : 2 * half].reshape(-1, half, *draws.shape[2:])
-    within = halves.var(1, ddof=1).mean(0)
-    between = halves.mean(1).var(0, ddof=1)
-    return np.sqrt((half - 1) / half + between / np.maximum(within, np.finfo(float).tiny ** 0.5))
-
-
-def effective_size(draws: Floats) -> Floats:
-    """Effective sample size of draws (chain, draw, ...), and at most their number."""
-    from numpyro.diagnostics import effective_sample_size
-
-    if draws.shape[1] < _FEWEST_DRAWS:
-        return np.full(draws.shape[2:], np.nan)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        sizes = effective_sample_size(draws)
-    count = draws.shape[0] * draws.shape[1]
-    return np.where(sizes > 0, np.minimum(sizes, count), count)
-
-
 def crossing_share(gaps: Floats) -> float:
     """The share of (draw, row) pairs in ``gaps``, one root less the other, against their draw's usual sign."""
     positive = np.mean(gaps > 0, axis=1)
     return float(np.minimum(positive, 1 - positive).mean())
-
-
-def runaway_rows(mean_roots: Floats, centre: Floats, residuals: Floats, unit: float) -> Mask:
-    """Rows where a root is beyond every residual by half their whole range, from means (2, rows)."""
-    margin = max(np.ptp(residuals) / 2, 3 * unit)
-    offsets = mean_roots - centre
-    return ((offsets < residuals.min() - margin) | (offsets > residuals.max() + margin)).any(0)
 
 
 @storable("checks")
@@ -66,11 +35,13 @@ class Checks:
     """The findings for one member of a grid."""
 
     tilt: float
-    admissible_tilts: tuple[float, float]
+    admissible_tilts: TiltRange
     coverage: float
     least_coverage: float
     width: float
     r_hat: float
+    ess_bulk: float
+    ess_tail: float
     crossing: float
     runaway_rows: int
     divergences: int
@@ -78,12 +49,23 @@ class Checks:
 
     @property
     def inadmissible(self) -> bool:
-        least, greatest = self.admissible_tilts
-        return self.tilt != 0 and not least < self.tilt < greatest
+        return not is_admissible(self.tilt, self.admissible_tilts)
 
     @property
     def runaway(self) -> bool:
         return self.inadmissible or self.runaway_rows > 0
+
+    @property
+    def crosses(self) -> bool:
+        return self.crossing > MOST_CROSSING
+
+    @property
+    def ess(self) -> float:
+        return min(self.ess_bulk, self.ess_tail)
+
+    @property
+    def is_mixed(self) -> bool:
+        return not (self.r_hat > MOST_R_HAT or self.ess < FEWEST_EFFECTIVE_DRAWS)
 
     def problems(self) -> list[str]:
         """Each problem in plain words. A runaway root causes the others, so it stands alone."""
@@ -103,10 +85,15 @@ class Checks:
         problems = []
         if self.r_hat > MOST_R_HAT:
             problems.append(
-                f"The chains disagree (R-hat {self.r_hat:.2f}). Run more warm-up and draws; if it persists, "
-                "they are in different modes."
+                f"The chains disagree (R-hat {self.r_hat:.3f}, over {MOST_R_HAT}). Run more warm-up and draws; if it "
+                "persists, they are in different modes."
             )
-        if self.crossing > MOST_CROSSING:
+        if self.ess < FEWEST_EFFECTIVE_DRAWS:
+            problems.append(
+                f"Too few draws are effective: {self.ess:,.0f}, where {FEWEST_EFFECTIVE_DRAWS} are needed. Run more "
+                "draws, or call resume()."
+            )
+        if self.crosses:
             problems.append(
                 f"The roots cross in {self.crossing:.0%} of draws and rows, so the interval pinches shut inside "
                 "the data. Use another model, a tighter prior, or a rate for each row."

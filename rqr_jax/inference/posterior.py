@@ -3,55 +3,39 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rqr_jax.core.arrays import Floats, NumpyOrJax, RowSelection
-from rqr_jax.core.checks import FitWarning, check_size
-from rqr_jax.inference.diagnostics import (
-    WATCHED_ROWS,
-    Checks,
-    effective_size,
-    ordered,
-    r_hat,
-    runaway_rows,
-    spread_over,
-)
+from rqr_jax.core.arrays import Floats, Indices, Mask, NumpyOrJax
+from rqr_jax.core.checks import FitWarning, as_response, check_size
+from rqr_jax.inference.diagnostics import WATCHED_ROWS, Checks, ordered, spread_over
+from rqr_jax.inference.mixing import Mixing, least_mixing
+from rqr_jax.inference.prediction import RootMoments
+from rqr_jax.inference.root_draws import ENDS, RootDraws
+from rqr_jax.inference.runaway import runaway_rows
 from rqr_jax.inference.runner.chains import Chains, Descent
 from rqr_jax.inference.targets import Targets
-from rqr_jax.runtime.chunks import row_chunks
-from rqr_jax.runtime.threads import on_every_core
 from rqr_jax.storage import archive
 from rqr_jax.storage.atomic import FilePath
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
+    from rqr_jax.inference.splits import Splits
     from rqr_jax.inference.summary import Summary
 
-ENDS = ["lower", "upper"]
-_TILT_SHARES = (1.0, 0.5, 0.25, 0.1, 0.0)
+# A fold's posterior gives only means and variances, which this many draws in each chain settle.
+_MOST_FOLD_DRAWS = 400
 
 
-class RootDraws(NamedTuple):
-    """``at(member, some of the rows)`` gives the draws of both roots there, shaped (chain, draw, 2, rows)."""
-
-    rows: int
-    at: Callable[[int, RowSelection], Floats]
-
-
-def _sorted_quantiles(draws: Floats, probabilities: Floats) -> Floats:
-    """Quantiles (probability, rows) of draws (rows, draws). A vectorized sort beats `np.quantile`."""
-    draws = np.sort(draws)
-    place = probabilities * (draws.shape[1] - 1)
-    left = draws[:, np.floor(place).astype(int)]
-    right = draws[:, np.ceil(place).astype(int)]
-    return (left + (right - left) * (place % 1)).T
+def _share_inside(targets: Targets, lower: Floats, upper: Floats) -> float:
+    return float(np.mean((lower <= targets.y) & (targets.y <= upper), where=targets.weights > 0))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,8 +52,20 @@ class Posterior(ABC):
     checks: tuple[Checks, ...]
 
     @abstractmethod
-    def _roots(self, X: ArrayLike | None, adjust: bool) -> RootDraws:
+    def _roots(self, X: ArrayLike | None, adjust: bool = False) -> RootDraws:
         """At the rows of ``X``, or else at the fitted ones."""
+
+    def _moments(self, X: ArrayLike | None) -> RootMoments:
+        """Shaped (members, rows)."""
+        return self._roots(X).moments()
+
+    @abstractmethod
+    def _refitted(self, training: Mask) -> Sequence[Self]:
+        """For each fold in ``training`` (folds, rows), this model fitted to those rows. One run fits them all."""
+
+    @abstractmethod
+    def _predicted_at(self, rows: Indices) -> Floats:
+        """`predict_interval` at some of the fitted rows, shaped (members, rows, 2)."""
 
     def _parameters(self) -> dict[str, "xr.DataArray"]:
         return {} if self.targets.rate_prior is None else {"rate": self._learned_rate()}
@@ -102,11 +98,16 @@ class Posterior(ABC):
 
     @property
     def tilt(self) -> float | Floats:
-        """The tilt, in the units of ``y``: a number or one per row, for each tilt of a grid."""
+        """The tilt, in the units of ``y``, for each tilt of a grid: a number, or one per row if it was given so."""
         targets = self.targets
         tilts = targets.tilts[:: 1 if targets.rate_labels is None else len(targets.rate_labels)]
         tilts = tilts[:, 0] if tilts.shape[1] == 1 else tilts
         return tilts[0].copy() if targets.tilt_labels is None else tilts.copy()
+
+    @property
+    def row_tilts(self) -> "xr.DataArray":
+        """The tilt of each fitted row, over ([tilt,] row). It differs from `tilt` where it follows the noise's scale."""
+        return self._labelled(self.targets.row_tilts.copy(), "row", **self._row_labels())
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -143,14 +144,15 @@ class Posterior(ABC):
     def endpoints(self, X: ArrayLike | None = None, *, adjust: bool = True) -> "xr.Dataset":
         """The draws of ``lower`` and ``upper`` over ([tilt,] chain, draw, row), at the fitted rows or at ``X``.
 
-        Under ``rate="auto"`` a static fit's spread gets the sandwich correction, unless ``adjust=False``.
+        Under ``rate="auto"`` a static fit's spread gets the sandwich correction, unless ``adjust=False``. The
+        means are the same either way.
         """
         roots = self._roots(X, adjust)
         remedy = "Pass fewer rows, or use interval(), which works in chunks."
         check_size(f"Every draw at {roots.rows:,} rows", 16 * math.prod(self.chains.shape) * roots.rows, remedy)
         lower, upper = np.empty((2, *self.chains.shape, roots.rows))
         for member in range(self.targets.members):
-            lower[member], upper[member] = ordered(roots.at(member, slice(None)))
+            lower[member], upper[member] = roots.ends(member, slice(None))
         return self._by_row({"lower": lower, "upper": upper}, X, "chain", "draw")
 
     def interval(self, X: ArrayLike | None = None, *, credibility: float = 0.9, adjust: bool = True) -> "xr.Dataset":
@@ -161,29 +163,104 @@ class Posterior(ABC):
         """
         if not 0 < credibility < 1:
             raise ValueError(f"credibility must lie strictly between 0 and 1; got {credibility!r}.")
-        roots = self._roots(X, adjust)
-        members, chains, draws = self.chains.shape
-        band = np.array([1 - credibility, 1 + credibility]) / 2
-        means = {end: np.empty((members, roots.rows)) for end in ENDS}
-        spreads = {f"{end}_{name}": np.empty((members, roots.rows)) for end in ENDS for name in ("sd", "low", "high")}
+        summaries = self._roots(X, adjust).summaries(credibility)
+        if self.method == "map":
+            summaries = {name: summaries[name] for name in (*ENDS, "midpoint", "width")}
+        return self._by_row(summaries, X)
 
-        def summarize(place: tuple[int, slice]) -> None:
-            for end, values in zip(ENDS, ordered(roots.at(*place)), strict=True):
-                values = np.ascontiguousarray(values.reshape(chains * draws, -1).T)
-                means[end][place] = values.mean(1)
-                spreads[f"{end}_sd"][place] = values.std(1)
-                spreads[f"{end}_low"][place], spreads[f"{end}_high"][place] = _sorted_quantiles(values, band)
+    def predict_interval(self, X: ArrayLike | None = None) -> Floats:
+        """The interval for a new response at each row, shaped ([tilt,] rows, 2).
 
-        # Chunks small enough to stay in a core's cache.
-        on_every_core(summarize, [*product(range(members), row_chunks(roots.rows, 16 * chains * draws))])
-        means["midpoint"] = (means["lower"] + means["upper"]) / 2
-        means["width"] = means["upper"] - means["lower"]
-        return self._by_row(means if self.method == "map" else {**means, **spreads}, X)
+        `interval` is for responses given the roots. This one also allows for how little the roots are known: it has
+        the same midpoint, and the half-width ``√(E[h]² + q²·Var[m])`` with ``q = Φ⁻¹((1 + coverage)/2)``. A mode has no
+        variance, and so gets no allowance.
+        """
+        return self._by_member(self._predicted(self._moments(X)))
+
+    def _predicted(self, moments: RootMoments) -> Floats:
+        return moments.predicted(self.coverage)
+
+    def _by_member(self, values: Floats) -> Floats:
+        return values.reshape(*map(len, self.targets.axes.values()), *values.shape[1:])
+
+    def losses(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> "xr.Dataset":
+        """The RQR loss at zero tilt, of the fitted responses or of ``y`` at the rows of ``X``.
+
+        ``per_draw`` is its mean over the rows, for each draw. ``per_row`` is its mean over the draws, which for a
+        series is the loss at each time. It is NaN where the response is missing.
+        """
+        if X is not None and y is None:
+            raise ValueError("Pass y, the responses at the rows of X.")
+        roots = self._roots(X)
+        responses = self._counted_responses() if y is None else as_response(y, roots.rows)
+        if np.isnan(responses).all():
+            raise ValueError("y has no observed response to take the loss of.")
+        losses = roots.losses(responses, self.coverage)
+        by_row = self._by_row({"per_row": losses.per_row}, X)
+        return by_row.assign(per_draw=self._labelled(losses.per_draw, "chain", "draw"))
+
+    def cross_validate(
+        self,
+        folds: int | ArrayLike = 5,
+        clusters: ArrayLike | None = None,
+        *,
+        origins: int | ArrayLike | None = None,
+        horizon: int = 1,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """The held-out ``coverage``, ``width``, ``rqr_loss`` and ``interval_score`` of `predict_interval`, by tilt.
+
+        The model is fitted again without each fold's responses, and all the folds run as one compiled program.
+
+        Args:
+            folds: how many, or each row's fold. For a series, a fold's values are blanked.
+            clusters: a label for each row. Rows with one label are held out together.
+            origins: to judge a series' forecasts instead: the numbers of the rows from which to forecast, or how many
+                of them to spread over the second half. Each forecast is judged on ``horizon`` steps.
+            seed: for dealing the rows into folds.
+        """
+        from rqr_jax.inference import validation  # It loads pandas, which a mode does without.
+
+        return validation.cross_validation_table(self, self._splits(folds, clusters, origins, horizon, seed))
+
+    def _splits(
+        self,
+        folds: int | ArrayLike,
+        clusters: ArrayLike | None,
+        origins: int | ArrayLike | None,
+        horizon: int,
+        seed: int,
+    ) -> "Splits":
+        from rqr_jax.inference import splits
+
+        observed = ~np.isnan(self._counted_responses())
+        if origins is None:
+            if horizon != 1:
+                raise ValueError("horizon is for forecasts from rolling origins. Pass origins= too.")
+            return splits.fold_splits(observed, folds, clusters, seed)
+        if clusters is not None:
+            raise ValueError("Pass clusters or origins, not both.")
+        return splits.origin_splits(observed, origins, horizon)
+
+    def _counted_responses(self) -> Floats:
+        """NaN where a row was left out."""
+        if not len(self.targets.y):
+            raise ValueError("This posterior was saved without its rows. Fit it again to judge it on them.")
+        return np.where(self.targets.weights > 0, self.targets.y, np.nan)
+
+    @property
+    def _fold_draws(self) -> int:
+        return min(self.chains.drawn, _MOST_FOLD_DRAWS)
 
     def _watched(self, member: int) -> Floats:
-        """Both ends at a few rows, shaped (chain, draw, ends): what the convergence checks look at."""
-        roots = self._roots(None, adjust=False)
-        return np.concatenate(ordered(roots.at(member, spread_over(roots.rows, WATCHED_ROWS))), axis=-1)
+        """The roots at a few rows, shaped (chain, draw, 2, rows): what the convergence checks look at."""
+        roots = self._roots(None)
+        return roots.at(member, spread_over(roots.rows, WATCHED_ROWS))
+
+    def _mixing(self, member: int) -> Mixing:
+        if self.method == "map":
+            return Mixing(r_hat=np.nan, ess_bulk=np.nan, ess_tail=np.nan)
+        return least_mixing(np.concatenate([np.moveaxis(end, -1, 0) for end in ordered(self._watched(member))]))
 
     def _checks(self, member: int, mean_roots: Floats, crossing: float, centre: Floats, unit: float) -> Checks:
         """One member's findings, from its mean roots (2, rows), and the data's centre and residual deviation."""
@@ -194,13 +271,16 @@ class Posterior(ABC):
         coverage_error = np.sqrt(targets.coverage * (1 - targets.coverage) / observed.sum())
         diverging = self.chains.draws.diverging
         state = self.chains.state
+        mixing = self._mixing(member)
         return Checks(
             tilt=float(targets.mean_tilts[member]),
             admissible_tilts=targets.admissible_tilts,
-            coverage=float(np.mean((lower <= targets.y) & (targets.y <= upper), where=observed)),
+            coverage=_share_inside(targets, lower, upper),
             least_coverage=float(targets.coverage - 0.05 - 3 * coverage_error),
             width=float(np.mean(upper - lower, where=observed)),
-            r_hat=float(r_hat(self._watched(member)).max()),
+            r_hat=mixing.r_hat,
+            ess_bulk=mixing.ess_bulk,
+            ess_tail=mixing.ess_tail,
             crossing=crossing,
             runaway_rows=int(np.sum(runaway & observed)) if targets.tilts[member].any() else 0,
             divergences=0 if diverging is None else int(diverging[member].sum()),
@@ -216,16 +296,35 @@ class Posterior(ABC):
             warnings.warn("\n".join(self.problems), FitWarning, stacklevel=stacklevel)
         return self
 
-    def summary(self) -> "Summary":
-        """R-hat, effective sample size, crossing and runaway for each tilt, then the raw parameters."""
-        from rqr_jax.inference import summary  # It loads pandas, which a fit does without.
+    def _reported_checks(self) -> tuple[Checks, ...]:
+        """With the coverage and width of `interval` itself, which a fit's own checks only approximate."""
+        checks = self.checks
+        if self.method != "map" and np.isnan(checks[0].ess):
+            # The first release stored no effective sizes.
+            checks = tuple(replace(own, **self._mixing(member)._asdict()) for member, own in enumerate(checks))
+        if not len(self.targets.y):
+            return checks
+        moments = self._moments(None)
+        return tuple(
+            replace(
+                own,
+                coverage=_share_inside(self.targets, midpoint - half_width, midpoint + half_width),
+                width=2 * float(half_width.mean()),
+            )
+            for own, midpoint, half_width in zip(checks, moments.midpoint, moments.half_width, strict=True)
+        )
 
-        sizes = [effective_size(self._watched(member)).min() for member in range(self.targets.members)]
+    def summary(self) -> "Summary":
+        """For each tilt, the interval's coverage and mean width at the fitted rows, and the checks; then the parameters."""
+        from rqr_jax.inference import summary  # It loads pandas, which a mode does without.
+
+        with np.errstate(invalid="ignore", over="ignore"):
+            reported = replace(self, checks=self._reported_checks())
         return summary.Summary(
             title=self._title(),
-            checks=summary.checks_table(self.targets, self.checks, sizes),
+            checks=summary.checks_table(self.targets, reported.checks),
             parameters=summary.parameters_table(self._parameters()),
-            problems=self.problems,
+            problems=reported.problems,
         )
 
     def _arviz_draws(self) -> dict[str, "xr.DataArray"]:
@@ -268,21 +367,3 @@ class Posterior(ABC):
 
     def __repr__(self) -> str:
         return f"<{self._title()}>"
-
-
-_Fit = TypeVar("_Fit", bound=Posterior)
-
-
-def checked_fit(fit: Callable[[Targets], _Fit], targets: Targets, tilt: ArrayLike) -> _Fit:
-    """Fit, check and warn. A tilt that the user only named is cut back until no root runs away.
-
-    The pilot's range assumes even noise and parallel roots. Freer roots can run away well inside it.
-    """
-    for share in _TILT_SHARES:
-        posterior = fit(replace(targets, tilts=share * targets.tilts))._checked()
-        if not (isinstance(tilt, str) and posterior.checks[0].runaway):
-            break
-    if share < 1:
-        message = f"A root ran away at the pilot's {tilt!r} tilt, so the fit uses {share:.0%} of that tilt."
-        warnings.warn(message, FitWarning, stacklevel=3)
-    return posterior._warned(stacklevel=4)

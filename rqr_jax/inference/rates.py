@@ -1,6 +1,6 @@
 """What the user asks of the learning rate: a value, the pilot's, a grid, or that it be learned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import as_finite, as_positive, check_positive_number, one_or_each
 from rqr_jax.core.target import GammaLaw
 from rqr_jax.inference.pilot.noise import Noise
+from rqr_jax.storage.records import storable
 
 
+@storable("learned-rate")
 @dataclass(frozen=True)
 class LearnedRate:
     """``ω = κ/loss_scale`` with ``κ ~ Gamma(shape, rate)``; the target gains ``κⁿ``. It allows no tilt.
@@ -33,6 +35,7 @@ class LearnedRate:
             check_positive_number("loss_scale", self.loss_scale)
 
 
+@storable("rate-request")
 class RateRequest(NamedTuple):
     """``given`` is a number or one value per row. With nothing set, the rate is the pilot's."""
 
@@ -74,7 +77,8 @@ def rate_request(
             )
         if method not in ("auto", "gibbs", "hmc"):
             raise ValueError(f"method={method!r} needs a fixed rate. Use method='auto' to learn one.")
-        return RateRequest(learned=rate)
+        numbers = {name: None if value is None else float(value) for name, value in vars(rate).items()}
+        return RateRequest(learned=replace(rate, **numbers))  # type: ignore[arg-type]
     if isinstance(rate, str):
         raise ValueError(f"rate must be 'auto', a positive number, one value per row or rqr.LearnedRate; got {rate!r}.")
     values = as_finite("rate", rate)

@@ -8,9 +8,11 @@ from rqr_jax.core.latent import draw_weights
 from rqr_jax.core.target import Target, make_target
 from rqr_jax.kernels.base import Kernel
 from rqr_jax.kernels.dynamic.gibbs import dynamic_gibbs
-from rqr_jax.kernels.dynamic.nuts import dynamic_nuts
+from rqr_jax.kernels.dynamic.nuts import dynamic_nuts, shared_nuts
 from rqr_jax.kernels.dynamic.paths import Paths, make_paths
-from rqr_jax.kernels.ecm import dynamic_ecm, static_ecm
+from rqr_jax.kernels.dynamic.shared_gibbs import shared_gibbs
+from rqr_jax.kernels.dynamic.shared_roots import Shared
+from rqr_jax.kernels.ecm import dynamic_ecm, shared_ecm, static_ecm
 from rqr_jax.kernels.online import OnlineRoots, online_update
 from rqr_jax.kernels.static.gibbs import static_gibbs
 from rqr_jax.kernels.static.hmc import static_hmc
@@ -24,6 +26,7 @@ __all__ = [
     "LinearRoots",
     "OnlineRoots",
     "Paths",
+    "Shared",
     "Shrinkage",
     "Target",
     "draw_weights",
@@ -35,6 +38,9 @@ __all__ = [
     "make_regression",
     "make_target",
     "online_update",
+    "shared_ecm",
+    "shared_gibbs",
+    "shared_nuts",
     "static_ecm",
     "static_gibbs",
     "static_hmc",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,15 @@ class SweepInfo(NamedTuple):
     rate_factor: Scalar | None
 
 
+class Turn(NamedTuple, Generic[Block]):
+    """What the update of one root sees: which root it is, the rows' sites, and both blocks as they stand."""
+
+    root: int
+    sites: Sites
+    own: Block
+    other: Block
+
+
 def stacked(first: Block, second: Block) -> Block:
     """Both roots' blocks, along a new leading axis."""
     return jax.tree.map(lambda *both: jnp.stack(both), first, second)
@@ -42,17 +51,17 @@ def alternate(
     blocks: Block,
     values: Callable[[Block], _Root],
     weigh: Callable[[_Root, _Root], PerRow],
-    update: Callable[[int, Sites, Block], Block],
+    update: Callable[[Turn[Block]], Block],
 ) -> tuple[Block, Block]:
     """Weigh the rows, then update root 0 given root 1, then root 1 given the new root 0.
 
-    ``blocks`` stacks both roots on its leading axis, and ``update`` takes ``(index, sites, that root's block)``.
+    ``blocks`` stacks both roots on its leading axis.
     """
     root1, root2 = _unstacked(jax.vmap(values)(blocks))
     weights = weigh(root1, root2)
     first, second = _unstacked(blocks)
-    first = update(0, sites(target, weights, root2), first)
-    second = update(1, sites(target, weights, values(first)), second)
+    first = update(Turn(root=0, sites=sites(target, weights, root2), own=first, other=second))
+    second = update(Turn(root=1, sites=sites(target, weights, values(first)), own=second, other=first))
     return first, second
 
 
@@ -61,22 +70,23 @@ def gibbs_sweep(
     target: Target,
     blocks: Block,
     values: Callable[[Block], PerRow],
-    draw: Callable[[PRNGKeyArray, Sites, Block], Block],
+    draw: Callable[[PRNGKeyArray, Turn[Block]], Block],
+    swaps: bool = True,
 ) -> tuple[Block, SweepInfo]:
     """Draw any learned rate, the latent weights and each root in turn, then swap the labels with probability ½.
 
-    The swap needs both roots to have the same prior.
+    Only a prior that treats both roots alike allows the ``swaps``.
     """
     weight_key, swap_key, rate_key, *root_keys = jax.random.split(key, 5)
     rate_factor = draw_rate_factor(rate_key, target, jax.vmap(values)(blocks))
     target = target.with_rate_factor(rate_factor)
 
-    def update(index: int, given: Sites, own: Block) -> Block:
-        return draw(root_keys[index], given, own)
+    def update(turn: Turn[Block]) -> Block:
+        return draw(root_keys[turn.root], turn)
 
     first, second = alternate(target, blocks, values, partial(draw_weights, weight_key, target), update)
     # A fair coin. XLA would recompute a plain Bernoulli draw for every entry that it selects.
-    swap = jax.random.exponential(swap_key, dtype=jnp.float32) < math.log(2)
+    swap = jax.random.exponential(swap_key, dtype=jnp.float32) < (math.log(2) if swaps else 0)
     blocks = select(swap, stacked(second, first), stacked(first, second))
     return blocks, SweepInfo(swapped=swap, rate_factor=rate_factor)
 

@@ -13,12 +13,12 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import as_finite, as_positive, check_count, check_coverage
 from rqr_jax.data.scaling import Standardization
 from rqr_jax.inference.pilot.line import MOST_COLUMNS
-from rqr_jax.inference.static.location_scale import LocationScale
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.inference.static.sample import sample_static
 from rqr_jax.storage import archive
 from rqr_jax.storage.atomic import FilePath
 from rqr_jax.storage.records import storable, storable_seed
+from rqr_jax.tabular.readout.location_scale import LocationScale
 
 
 @storable("reservoir-settings")

@@ -1,13 +1,25 @@
 """Push each draw's last state through the future ``f``, ``G`` and ``W``."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.core.checks import as_finite
+from rqr_jax.core.checks import as_covariance, as_finite, column_names, in_fitted_order
+from rqr_jax.core.loss import both_roots
+from rqr_jax.inference.dynamic.methods import DynamicProblem
 from rqr_jax.inference.dynamic.path_prior import PathPrior
+from rqr_jax.inference.runner.draws import DynamicDraws
+
+
+class Future(NamedTuple):
+    """What the user gave of the future."""
+
+    X: ArrayLike | None
+    f: ArrayLike | None
+    G: ArrayLike | None
+    W: ArrayLike | None
 
 
 def future(name: str, given: ArrayLike | None, past: Floats, horizon: int) -> Floats:
@@ -27,15 +39,18 @@ def future_design(prior: PathPrior, X: ArrayLike | None, f: ArrayLike | None, ho
     if X is not None and (f is not None or not covariate.any()):
         raise ValueError("Pass X only for a model with a Regression, and not together with f.")
     if f is not None or not covariate.any() or np.ptp(prior.f[:, ~covariate], axis=0).any():
-        return future("f", f, prior.f, horizon)
+        design = future("f", f, prior.f, horizon)
+        return design if f is None else design @ prior.uncentring
     shape = (horizon, int(covariate.sum()))
     values = None if X is None else as_finite("X", X)
+    if values is not None:
+        values = in_fitted_order(values, column_names(X), prior.covariate_names)
     if values is None or values.shape not in (shape, shape[:1] if shape[1] == 1 else shape):
         received = "none" if values is None else values.shape
         raise ValueError(f"The regression needs its future covariates as X, shaped {shape}; got {received}.")
     design = np.tile(prior.f[0], (horizon, 1))
     design[:, covariate] = values.reshape(shape)
-    return design
+    return design @ prior.uncentring
 
 
 def square_root(W: Floats) -> Floats:
@@ -46,11 +61,38 @@ def square_root(W: Floats) -> Floats:
     return sd * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
 
 
-def push(states: Floats, f: Floats, G: Floats, factors: Iterable[Floats], sd: Floats | float, seed: int) -> Floats:
-    """Root values (..., horizon) from last states (..., states), with noise ``sd·factor·N(0, I)`` at each step."""
-    rng = np.random.default_rng(seed)
-    roots = np.empty((*states.shape[:-1], len(f)))
+def _noise_factors(
+    problem: DynamicProblem, draws: DynamicDraws, horizon: int, W: ArrayLike | None, holds_W: bool
+) -> list[Floats]:
+    prior = problem.prior
+    if W is None and draws.last_W is not None:
+        return [square_root(np.asarray(draws.last_W, float)) * problem.unit] * horizon
+    given = None if W is None else as_covariance("W", W, len(prior.m0), horizon)
+    factors = square_root(future("W", given, prior.W[-1:] if holds_W else prior.W, horizon))
+    # A shared midpoint's W, and a template for learned scales, are for the centred states already.
+    is_users = W is not None and prior.half_width is None and prior.scale_prior is None
+    return list(prior.centring @ factors if is_users else factors)
+
+
+def future_roots(
+    problem: DynamicProblem, draws: DynamicDraws, horizon: int, given: Future, holds_W: bool, rng: np.random.Generator
+) -> Floats:
+    """Both roots (member, chain, draw, 2, horizon). A discount ``holds_W`` at its last value."""
+    prior = problem.prior
+    factors = _noise_factors(problem, draws, horizon, given.W, holds_W)
+    sd = 1.0 if draws.scales is None else np.repeat(draws.scales[..., None, :], prior.sizes, -1) ** 0.5 * problem.unit
+    f = future_design(prior, given.X, given.f, horizon)
+    G = future("G", given.G, prior.G, horizon)
+    if given.G is not None and prior.to_states is not None:
+        G = prior.centring @ G @ prior.uncentring
+    states = problem.prior_states[-1] + problem.unit * np.asarray(draws.last_state, float)
+    values = np.empty((*states.shape[:-1], horizon))
     for step, factor in enumerate(factors):
         states = states @ G[step].T + sd * (factor @ rng.normal(size=(*states.shape, 1)))[..., 0]
-        roots[..., step] = states @ f[step]
-    return roots
+        values[..., step] = states @ f[step]
+    if prior.half_width is None or draws.half_width is None:
+        return values
+    midpoint = values[..., 0, :]
+    walk = prior.half_width
+    steps = rng.normal(0, walk.drift * walk.mean * walk.scale[-1], midpoint.shape)
+    return np.asarray(both_roots(midpoint, problem.unit * draws.half_width[..., -1:].astype(float) + steps.cumsum(-1)))

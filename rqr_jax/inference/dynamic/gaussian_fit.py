@@ -1,4 +1,4 @@
-"""The same state-space model with Gaussian noise, which gives the roots a centre, a noise scale and a discount."""
+"""The same state-space model with Gaussian noise, which gives the roots a centre, a noise scale and a speed."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -13,8 +13,10 @@ from jax import Array
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.sites import Sites
+from rqr_jax.inference.dynamic.evolution import Discount
+from rqr_jax.inference.dynamic.likelihood import Variances, most_likely
 from rqr_jax.inference.dynamic.path_prior import PathPrior
-from rqr_jax.inference.pilot.noise import residual_unit
+from rqr_jax.inference.pilot.noise import Noise, residual_unit
 from rqr_jax.kernels import Paths
 from rqr_jax.runtime.compiling import jit_compact_loops
 from rqr_jax.runtime.kernel_arrays import pad_rows
@@ -42,6 +44,17 @@ class _OneStepFit(NamedTuple):
     deviance: float  # With the noise variance profiled out.
     variance: float
     gain: float
+
+
+class Plan(NamedTuple):
+    """The prior, the Gaussian fit's states, and its residuals: divided by ``scale``, if the noise is uneven."""
+
+    prior: PathPrior
+    discount: Discount | None
+    prior_states: Floats
+    gaussian_states: Floats
+    noise: Noise
+    scale: Floats | None
 
 
 class Smoothed(NamedTuple):
@@ -154,6 +167,21 @@ class GaussianFit:
             )
         return W * self.unit**2
 
+    def most_likely(self, W: Floats, groups: Floats) -> Variances:
+        return most_likely(
+            replace(self.prior, W=W).paths(self.unit, "float64"), pad_rows(self.weights), self._y, groups
+        )
+
+    def _users_states(self, states: Floats) -> Floats:
+        if not np.isfinite(states).all():
+            raise ValueError("The filter overflowed. Check that G is not explosive, and that C0 and W suit y's units.")
+        return self.prior_states + self.unit * states[: len(self.y)]
+
+    def smoothed_states(self, W: Floats, variance: float) -> Floats:
+        """Given the noise's ``variance``, in the squared unit."""
+        model = replace(self.prior, W=W).paths(self.unit, "float64")
+        return self._users_states(np.asarray(_smoothed(model, pad_rows(self.weights / variance), self._y[None]))[0])
+
     def smooth(self, W: Floats) -> Smoothed:
         model = replace(self.prior, W=W).paths(self.unit, "float64")
         rows = len(self.y)
@@ -168,6 +196,4 @@ class GaussianFit:
             fitted, smoothed_probes = values[0], values[1:]
             parameters = float(np.clip(np.sum(probes * smoothed_probes) / _PROBES, 1, 0.6 * count))
             variance = max(self.weights @ (self._y[:rows] - fitted) ** 2 / (count - parameters), 1e-4)
-        if not np.isfinite(states).all():
-            raise ValueError("The filter overflowed. Check that G is not explosive, and that C0 and W suit y's units.")
-        return Smoothed(states=self.prior_states + self.unit * states[0], parameters=parameters)
+        return Smoothed(states=self._users_states(states[0]), parameters=parameters)

@@ -1,17 +1,41 @@
 """A state-space prior with everything resolved, in the user's units, and its form for the kernels."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rqr_jax import kernels
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.target import GammaLaw
-from rqr_jax.runtime.kernel_arrays import padded_rows
+from rqr_jax.runtime.kernel_arrays import pad_rows, padded_rows
 from rqr_jax.storage.records import storable
 
 _MOST_OFFSET = 2
+
+
+@storable("half-width-prior")
+class HalfWidthPrior(NamedTuple):
+    """The half-width is ``scale`` (rows,) times a random walk, whose steps have the deviation ``drift·mean``."""
+
+    scale: Floats
+    mean: float
+    start_sd: float
+    drift: float
+
+    def paths(self, unit: float, dtype: str, *, padded: bool, parallel: bool | None) -> kernels.Paths:
+        """In multiples of ``unit``."""
+        one = np.ones((1, 1), dtype)
+        return kernels.make_paths(
+            padded_rows(len(self.scale)) if padded else len(self.scale),
+            f=(pad_rows(self.scale) if padded else self.scale).astype(dtype)[:, None],
+            G=one,
+            m0=one[0] * float(self.mean / unit),
+            C0=one * float(self.start_sd / unit) ** 2,
+            W=one * float(self.drift * self.mean / unit) ** 2,
+            length=len(self.scale),
+            parallel=parallel,
+        )
 
 
 @storable("path-prior")
@@ -19,12 +43,16 @@ _MOST_OFFSET = 2
 class PathPrior:
     """``f``, ``G`` and ``W`` have a leading time axis, of length 1 if they are constant.
 
-    Under learned scales ``W`` holds the templates. Under an adaptive discount it is zero.
+    Under learned scales ``W`` holds the templates. Under an adaptive discount it is zero. With a ``half_width``,
+    the states are those of the roots' shared midpoint. If the covariates were centred, the states are those of the
+    centred model, and ``to_states`` gives the user's own.
     """
 
     rows: int
     names: tuple[str, ...]
     sizes: tuple[int, ...]
+    state_names: tuple[str, ...]
+    covariate_names: tuple[str, ...] | None
     f: Floats
     G: Floats
     m0: Floats
@@ -32,6 +60,17 @@ class PathPrior:
     W: Floats
     scale_prior: GammaLaw | None = None
     adaptive_factors: Floats | None = None
+    half_width: HalfWidthPrior | None = None
+    to_states: Floats | None = None
+
+    @property
+    def uncentring(self) -> Floats:
+        return np.eye(len(self.m0)) if self.to_states is None else self.to_states
+
+    @property
+    def centring(self) -> Floats:
+        """The inverse of `uncentring`."""
+        return 2 * np.eye(len(self.m0)) - self.uncentring
 
     def paths(self, unit: float, dtype: str, *, padded: bool = True, parallel: bool | None = False) -> kernels.Paths:
         """The prior of a path's distance from its prior mean, in multiples of ``unit``."""

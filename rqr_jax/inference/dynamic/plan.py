@@ -7,27 +7,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.core.checks import as_covariance, as_positive, one_or_each
+from rqr_jax.core.checks import as_positive, one_or_each
 from rqr_jax.core.target import GammaLaw
 from rqr_jax.inference.dynamic.components import Components
-from rqr_jax.inference.dynamic.evolution import AdaptiveDiscount, Discount, Evolution, FixedEvolution, LearnedScales
-from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, uneven_scale
+from rqr_jax.inference.dynamic.evolution import (
+    AdaptiveDiscount,
+    Discount,
+    Evolution,
+    FixedEvolution,
+    Independent,
+    LearnedScales,
+    SharedMidpoint,
+    by_time,
+    centres_covariates,
+)
+from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, Plan, uneven_scale
 from rqr_jax.inference.dynamic.path_prior import PathPrior
+from rqr_jax.inference.dynamic.shared_plan import shared_plan
 from rqr_jax.inference.dynamic.start_prior import start_prior
 from rqr_jax.inference.pilot.line import observed_rows
 from rqr_jax.inference.pilot.noise import Noise
+from rqr_jax.inference.rates import RateRequest
 from rqr_jax.population.anchors import normal_edge
 
-
-class Plan(NamedTuple):
-    """The prior, the Gaussian fit's states, and its residuals: divided by ``scale``, if the noise is uneven."""
-
-    prior: PathPrior
-    discount: Discount | None
-    prior_states: Floats
-    gaussian_states: Floats
-    noise: Noise
-    scale: Floats | None
+# A midpoint that moves quickly can start far from the fit with no evolution.
+_SHARED_WIDENING = 3.0
 
 
 class _Resolved(NamedTuple):
@@ -38,16 +42,11 @@ class _Resolved(NamedTuple):
     discount: Discount | None = None
 
 
-def _by_time(name: str, value: ArrayLike, states: int, rows: int) -> Floats:
-    """With a leading time axis, of length 1 if the value is constant."""
-    return as_covariance(name, value, states, rows).reshape(-1, states, states)
-
-
 def check_proper(evolution: Evolution, tilted: bool, method: str, learns_rate: bool) -> None:
     """Refuse the combinations that have no target."""
     if not isinstance(evolution, Evolution):
         raise ValueError(
-            "evolution must be None, or rqr.FixedEvolution, rqr.Discount, rqr.LearnedScales or "
+            "evolution must be None, or rqr.SharedMidpoint, rqr.FixedEvolution, rqr.Discount, rqr.LearnedScales or "
             f"rqr.AdaptiveDiscount; got {evolution!r}."
         )
     if isinstance(evolution, LearnedScales) and (tilted or method == "map"):
@@ -90,72 +89,105 @@ def _template(discount: Discount, gaussian: GaussianFit, coverage: float, scale:
     return _Resolved(prior=replace(prior, W=W), gaussian_W=W, discount=settings)
 
 
-def _with_learned_scales(evolution: LearnedScales, model: Components, prior: PathPrior) -> PathPrior:
-    noisy = np.concatenate([part.noisy for part in model.parts])
-    given = noisy if evolution.templates is None else evolution.templates
-    templates = _by_time("templates", given, len(prior.m0), prior.rows)
-    owner = np.repeat(prior.names, prior.sizes)
-    if templates[:, owner[:, None] != owner].any():
+def _state_variances(W: Floats) -> Floats:
+    return np.median(W.diagonal(0, 1, 2), axis=0)
+
+
+def _with_learned_scales(evolution: LearnedScales, model: Components, prior: PathPrior, likely_W: Floats) -> PathPrior:
+    """A default prior has its median near ``likely_W``."""
+    membership = np.repeat(np.eye(len(prior.sizes)), prior.sizes, axis=1)
+    likely = np.maximum(_state_variances(likely_W), 1e-300)
+    given: ArrayLike = np.concatenate([part.noisy for part in model.parts])
+    if evolution.templates is not None:
+        given = evolution.templates
+    elif evolution.rate is None:
+        # Each scale is then the variance that one step adds to its component.
+        added = membership @ (likely * np.mean(prior.f**2, axis=0))
+        given = given * likely / (np.where(added > 0, added, 1) @ membership)
+    templates = by_time("templates", given, len(prior.m0), prior.rows)
+    if templates[:, membership.T @ membership == 0].any():
         raise ValueError("templates must be block-diagonal, with one block per component.")
-    scale_prior = GammaLaw(
-        shape=_each_component("shape", evolution.shape, prior), rate=_each_component("rate", evolution.rate, prior)
-    )
-    return replace(prior, W=templates, scale_prior=scale_prior)
+    shape = _each_component("shape", evolution.shape, prior)
+    rate = evolution.rate
+    if rate is None:
+        variances = _state_variances(templates)
+        noisy = membership * (variances > 0)
+        rate = shape * np.exp(
+            noisy @ np.log(likely / np.where(variances > 0, variances, 1)) / np.maximum(noisy.sum(1), 1)
+        )
+    return replace(prior, W=templates, scale_prior=GammaLaw(shape=shape, rate=_each_component("rate", rate, prior)))
 
 
 def _resolve(
-    evolution: Evolution, model: Components, gaussian: GaussianFit, coverage: float, scale: Floats | None
+    evolution: Independent, model: Components, gaussian: GaussianFit, coverage: float, scale: Floats | None
 ) -> _Resolved:
     prior = gaussian.prior
     if isinstance(evolution, FixedEvolution):
-        W = _by_time("W", evolution.W, len(prior.m0), prior.rows)
+        W = by_time("W", evolution.W, len(prior.m0), prior.rows)
         return _Resolved(prior=replace(prior, W=W), gaussian_W=W)
     if isinstance(evolution, Discount):
         return _template(evolution, gaussian, coverage, scale)
     factors, variance = _chosen_discount(gaussian, coverage, scale)
     if isinstance(evolution, AdaptiveDiscount):
         factors = _each_component("factors", evolution.factors, prior)
-        prior = replace(prior, adaptive_factors=factors)
-    else:
-        prior = _with_learned_scales(evolution, model, prior)
-    return _Resolved(prior=prior, gaussian_W=gaussian.template(factors, variance))
+        return _Resolved(
+            prior=replace(prior, adaptive_factors=factors), gaussian_W=gaussian.template(factors, variance)
+        )
+    W = gaussian.template(factors, variance)
+    return _Resolved(prior=_with_learned_scales(evolution, model, prior, W), gaussian_W=W)
 
 
-def plan(y: Floats, model: Components, evolution: Evolution, rate: Floats | None, coverage: float) -> Plan:
-    observed = observed_rows(y, rate)
+def _independent_plan(
+    evolution: Independent, model: Components, gaussian: GaussianFit, coverage: float, scale: Floats | None
+) -> Plan:
+    size = np.ones(len(gaussian.y)) if scale is None else scale / scale.mean()
+    resolved = _resolve(evolution, model, gaussian, coverage, scale)
+    smoothed = gaussian.smooth(resolved.gaussian_W)
+    centre = gaussian.prior.components(smoothed.states).sum(0)
+    observed = gaussian.observed
+    weights = (gaussian.weights * size**2)[observed]
+    return Plan(
+        prior=resolved.prior,
+        discount=resolved.discount,
+        prior_states=gaussian.prior_states,
+        gaussian_states=smoothed.states,
+        noise=Noise((gaussian.y / size)[observed], (centre / size)[observed], smoothed.parameters, coverage, weights),
+        scale=None if scale is None else size,
+    )
+
+
+def plan(y: Floats, model: Components, evolution: Evolution, request: RateRequest, coverage: float) -> Plan:
+    observed = observed_rows(y, request.given)
+    is_shared = isinstance(evolution, SharedMidpoint)
+    model, to_states = model.centred() if centres_covariates(evolution) else (model, None)
     f, G = model.matrices(len(y))
-    start = start_prior(model, y, observed)
+    start = start_prior(model, y, observed, widening=_SHARED_WIDENING if is_shared else 1.0)
     noiseless = PathPrior(
         rows=len(y),
         names=model.names,
         sizes=model.sizes,
+        state_names=model.state_names,
+        covariate_names=model.covariate_names,
         f=f,
         G=G,
         m0=start.m0,
         C0=start.C0,
         W=np.zeros_like(start.C0[None]),
+        to_states=to_states,
     )
 
     def attempt(scale: Floats | None) -> Plan:
         size = np.ones(len(y)) if scale is None else scale / scale.mean()
-        gaussian = GaussianFit(noiseless, y, observed * (size**-2 if rate is None else rate), start.static_sd)
-        resolved = _resolve(evolution, model, gaussian, coverage, scale)
-        smoothed = gaussian.smooth(resolved.gaussian_W)
-        centre = noiseless.components(smoothed.states).sum(0)
-        weights = gaussian.weights * size**2
-        noise = Noise((y / size)[observed], (centre / size)[observed], smoothed.parameters, coverage, weights[observed])
-        return Plan(
-            prior=resolved.prior,
-            discount=resolved.discount,
-            prior_states=gaussian.prior_states,
-            gaussian_states=smoothed.states,
-            noise=noise,
-            scale=None if scale is None else size,
-        )
+        weights = size**-2 if request.given is None or is_shared else request.given
+        gaussian = GaussianFit(noiseless, y, observed * weights, start.static_sd)
+        if isinstance(evolution, SharedMidpoint):
+            return shared_plan(evolution, model, gaussian, coverage, None if scale is None else size)
+        return _independent_plan(evolution, model, gaussian, coverage, scale)
 
     even = attempt(None)
-    # Rates that favour the quiet rows are safe only if W is then chosen so that the roots can follow the noise.
-    if rate is not None or not isinstance(evolution, Discount) or evolution.factors is not None:
+    # Rates that favour the quiet rows are safe only if the roots can follow the noise.
+    chooses_discount = request.is_auto and isinstance(evolution, Discount) and evolution.factors is None
+    if not (is_shared or chooses_discount):
         return even
-    scale = uneven_scale(y - noiseless.components(even.gaussian_states).sum(0), coverage)
+    scale = uneven_scale(np.where(observed, y, np.nan) - noiseless.components(even.gaussian_states).sum(0), coverage)
     return even if scale is None else attempt(scale)

@@ -3,21 +3,22 @@
 import warnings
 from dataclasses import replace
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rqr_jax.core.checks import FitWarning, as_positive, as_response, check_choice, check_coverage
 from rqr_jax.inference.dynamic.components import Components
-from rqr_jax.inference.dynamic.evolution import Discount, Evolution
-from rqr_jax.inference.dynamic.methods import METHODS, DynamicProblem
-from rqr_jax.inference.dynamic.plan import check_proper, plan
+from rqr_jax.inference.dynamic.evolution import Discount, Evolution, SharedMidpoint, copied
+from rqr_jax.inference.dynamic.methods import METHODS
+from rqr_jax.inference.dynamic.plan import check_proper
 from rqr_jax.inference.dynamic.posterior import DynamicPosterior
-from rqr_jax.inference.posterior import checked_fit
-from rqr_jax.inference.rates import LearnedRate, rate_request
+from rqr_jax.inference.dynamic.recipe import Planner, Recipe
+from rqr_jax.inference.fitting import DEFAULT_DRAWS, Latitude, checked_fit
+from rqr_jax.inference.rates import LearnedRate
+from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.runner.checkpoint import checkpointing
 from rqr_jax.inference.runner.schedule import Schedule
-from rqr_jax.inference.targets import Targets, as_start, is_tilted
+from rqr_jax.inference.targets import Request, as_start
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.atomic import FilePath
 
@@ -71,7 +72,7 @@ def sample_dynamic(
     rates: ArrayLike | None = None,
     method: str = "auto",
     chains: int = 4,
-    draws: int = 1000,
+    draws: int | None = None,
     warmup: int | None = None,
     thin: int = 1,
     init: ArrayLike | None = None,
@@ -82,13 +83,13 @@ def sample_dynamic(
     memory_gib: float = 1.0,
     parallel: bool | None = None,
 ) -> DynamicPosterior:
-    """Sample two state paths from ``prior(θ₁)·prior(θ₂)·exp(−Σₜ rateₜ·loss(yₜ, fₜᵀθ₁ₜ, fₜᵀθ₂ₜ))``.
+    """Sample two state paths from ``prior(θ₁, θ₂)·exp(−Σₜ rateₜ·loss(yₜ, fₜᵀθ₁ₜ, fₜᵀθ₂ₜ))``.
 
     Args:
         y: (rows,), one value per step, with NaN where missing.
         model: a sum of `Trend`, `Seasonal`, `Regression`, `Autoregressive` and `StateSpace`.
-        evolution: `FixedEvolution`, `Discount`, `LearnedScales` or `AdaptiveDiscount`. By default, a
-            discount template chosen from the data.
+        evolution: by default `SharedMidpoint`, which moves as fast as the data say around a slow width. Under
+            `FixedEvolution`, `Discount`, `LearnedScales` or `AdaptiveDiscount` each root moves by itself.
         init: both roots' values, (2, rows) or (chains, 2, rows), in place of an ordered interval around a Gaussian fit.
         keep_states: store every state's path, and not only each component's.
         memory_gib: the most that stored draws may take. Past it, one draw in 2, 4, 8... is stored.
@@ -98,7 +99,7 @@ def sample_dynamic(
 
     >>> import rqr_jax as rqr
     >>> y = np.arange(400) / 10 + np.random.default_rng(0).normal(size=400)
-    >>> last = sample_dynamic(y, rqr.Trend(order=2), draws=500).interval().isel(row=-1)
+    >>> last = sample_dynamic(y, rqr.Trend(order=2)).interval().isel(row=-1)
     >>> bool(last.lower < 39.9 < last.upper)
     True
     """
@@ -106,57 +107,43 @@ def sample_dynamic(
     coverage = check_coverage(coverage)
     if not isinstance(model, Components):
         raise ValueError(f"model must be a sum of components, such as rqr.Trend() + rqr.Seasonal(12); got {model!r}.")
-    method = "gibbs" if check_choice("method", method, METHODS) == "auto" else method
-    evolution = Discount() if evolution is None else evolution
-    check_proper(evolution, is_tilted(tilt, tilts), method, isinstance(rate, LearnedRate))
+    is_automatic = check_choice("method", method, METHODS) == "auto"
+    method = "gibbs" if is_automatic else method
     schedule = Schedule.checked(chains=chains, warmup=warmup, thin=thin, seed=seed, dtype=dtype)
-    draws = schedule.checked_draws(draws)
+    count = schedule.checked_draws(DEFAULT_DRAWS if draws is None else draws)
     rows = len(response)
-    request = rate_request(rate, rates, rows, is_tilted(tilt, tilts), method)
+    request = Request.checked(tilt, tilts, rate, rates, rows, method)
+    if evolution is not None:
+        check_proper(evolution, request.is_tilted, method, isinstance(rate, LearnedRate))
     if (size := rows * sum(model.sizes) ** 2) > MOST_ROWS_BY_STATES_SQUARED:
         raise ValueError(
             f"{rows:,} rows × {sum(model.sizes)} states squared is {size:,}, and the limit is "
             f"{MOST_ROWS_BY_STATES_SQUARED:,}. Use fewer harmonics or a shorter series."
         )
     dates = _dates(y)
+    own_start = None if init is None else as_start(init, schedule.chains, rows)
 
-    def fit(targets: Targets) -> DynamicPosterior:
-        if init is None:
-            offsets = planned.noise.ends(np.mean(targets.tilts / scale, axis=1))
-            start = problem.gaussian_components.sum(0) + scale * offsets[:, None, :, None]
-        else:
-            start = as_start(init, schedule.chains, rows)
+    def run(restraint: Restraint, method: str) -> DynamicPosterior:
+        problem, targets, start = planner.fold(restraint, bool(keep_states), parallel)
         return DynamicPosterior(
             method=method,
             targets=targets,
-            chains=problem.fit(method, targets, start, schedule, draws),
+            chains=problem.fit(method, targets, start if own_start is None else own_start, schedule, count),
             checks=(),
             problem=problem,
-            discount=planned.discount,
+            recipe=recipe,
+            discount=planner.plan.discount,
             dates=dates,
         )
 
-    with schedule.precision(), checkpointing(checkpoint), blas_threads_for(size):
-        with jax.enable_x64(True):
-            planned = plan(response, model, evolution, np.ones(()) if request.learned else request.given, coverage)
-        scale = 1.0 if planned.scale is None else planned.scale
-        targets = Targets.resolved(
-            response,
-            planned.noise,
-            request,
-            automatic_rate=planned.noise.rate(matched=False) / scale**2,
-            tilt=tilt,
-            tilts=tilts,
-            scale=planned.scale,
-        )
-        problem = DynamicProblem(
-            prior=planned.prior,
-            unit=planned.noise.sd,
-            prior_states=planned.prior_states,
-            gaussian_components=planned.prior.components(planned.gaussian_states),
-            keep_states=bool(keep_states),
-            parallel=parallel,
-        )
+    with schedule.precision(), checkpointing(checkpoint) as has_independent_default, blas_threads_for(size):
+        default = Discount() if has_independent_default else SharedMidpoint()
+        recipe = Recipe(parts=model.parts, evolution=copied(evolution or default))
+        planner = Planner(response, recipe, request, coverage)
         if method != "map":
-            schedule = _within_budget(schedule, draws, targets.members * problem.bytes_per_draw(), memory_gib)
-        return checked_fit(fit, targets, tilt)
+            first = planner.fold(Restraint(), bool(keep_states), parallel)
+            schedule = _within_budget(
+                schedule, count, first.targets.members * first.problem.bytes_per_draw(), memory_gib
+            )
+        latitude = Latitude(methods=[method], may_lengthen=is_automatic and draws is None, may_stiffen=False)
+        return checked_fit(run, latitude, request.placement)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from rqr_jax import kernels
 from rqr_jax.core.arrays import NumpyOrJax
@@ -13,10 +15,11 @@ from rqr_jax.core.target import Target
 from rqr_jax.inference.runner.draws import DynamicDraws
 from rqr_jax.inference.runner.programs import Sampler
 from rqr_jax.kernels.dynamic.gibbs import DynamicState
-from rqr_jax.kernels.dynamic.nuts import unpack
-from rqr_jax.kernels.dynamic.paths import Path
+from rqr_jax.kernels.dynamic.nuts import unpack, unpack_shared
+from rqr_jax.kernels.dynamic.shared_gibbs import SharedState
 from rqr_jax.kernels.ecm import EcmState
 from rqr_jax.kernels.nuts import NutsState
+from rqr_jax.statespace.system import States
 
 
 class Uncentring(NamedTuple):
@@ -26,10 +29,24 @@ class Uncentring(NamedTuple):
     to_states: NumpyOrJax
 
 
+class SharedParts(NamedTuple):
+    """What a shared midpoint adds to a model."""
+
+    half_width: kernels.Paths
+    warmup: np.int32
+
+
 class PathModel(NamedTuple):
     paths: kernels.Paths
     gaussian_components: NumpyOrJax
     uncentring: Uncentring | None
+    shared: SharedParts | None
+
+    @property
+    def roots(self) -> kernels.Paths | kernels.Shared[kernels.Paths]:
+        if self.shared is None:
+            return self.paths
+        return kernels.Shared(midpoint=self.paths, half_width=self.shared.half_width)
 
 
 @dataclass(frozen=True)
@@ -39,21 +56,50 @@ class _Build:
     kernel: Callable[..., kernels.Kernel]
 
     def __call__(self, model: PathModel, target: Target, *options: int) -> kernels.Kernel:
-        return self.kernel(model.paths, target, *options)
+        if self.kernel is kernels.shared_gibbs and model.shared is not None:
+            return self.kernel(model.roots, target, model.shared.warmup)
+        return self.kernel(model.roots, target, *options)
+
+
+_State = DynamicState | SharedState | NutsState | EcmState
+
+
+def _independent_state(paths: kernels.Paths, state: _State) -> DynamicState:
+    if isinstance(state, NutsState):
+        return unpack(paths, state.position)
+    if isinstance(state, EcmState):
+        return DynamicState.of(state.position)
+    assert isinstance(state, DynamicState)
+    return state
+
+
+def _shared_states(model: kernels.Shared[kernels.Paths], state: _State) -> kernels.Shared[States]:
+    if isinstance(state, NutsState):
+        paths: kernels.Shared = unpack_shared(model, state.position)
+    else:
+        paths = state.position if isinstance(state, EcmState) else state.paths  # type: ignore[assignment]
+    return kernels.Shared._make(path.states for path in paths)
 
 
 @dataclass(frozen=True)
 class _Record:
     keep_states: bool
 
-    def __call__(self, model: PathModel, state: DynamicState | NutsState | EcmState[Path]) -> DynamicDraws:
-        diverging = state.diverging if isinstance(state, NutsState) else None
-        if isinstance(state, NutsState):
-            state = unpack(model.paths, state.position)
-        elif isinstance(state, EcmState):
-            state = DynamicState.of(state.position)
+    def __call__(self, model: PathModel, state: _State) -> DynamicDraws:
+        roots = model.roots
+        if isinstance(roots, kernels.Shared):
+            both = _shared_states(roots, state)
+            half_width = roots.half_width.system.values(both.half_width).astype(jnp.float32)
+            draw = self._of_states(model, both.midpoint[None])._replace(half_width=half_width)
+        else:
+            own = _independent_state(roots, state)
+            draw = self._of_states(model, own.states)._replace(last_W=own.last_W, scales=own.scales)
+        return draw._replace(
+            rate_factor=getattr(state, "rate_factor", None), diverging=getattr(state, "diverging", None)
+        )
+
+    def _of_states(self, model: PathModel, states: Array) -> DynamicDraws:
         system = model.paths.system
-        states = state.states
         if model.uncentring is not None:
             system = replace(system, f=jnp.asarray(model.uncentring.f))
             states = states @ model.uncentring.to_states.T
@@ -63,16 +109,16 @@ class _Record:
             components=components.astype(jnp.float32),
             last_state=states[:, model.paths.last_time],
             states=states.mT if self.keep_states else None,
-            last_W=state.last_W,
-            scales=state.scales,
-            rate_factor=state.rate_factor,
-            diverging=diverging,
         )
 
 
-def path_sampler(method: str, warmup: int, keep_states: bool, compact_loops: bool) -> Sampler:
+_INDEPENDENT_KERNELS = {"gibbs": kernels.dynamic_gibbs, "nuts": kernels.dynamic_nuts, "map": kernels.dynamic_ecm}
+_SHARED_KERNELS = {"gibbs": kernels.shared_gibbs, "nuts": kernels.shared_nuts, "map": kernels.shared_ecm}
+
+
+def path_sampler(method: str, is_shared: bool, warmup: int, keep_states: bool, compact_loops: bool) -> Sampler:
     record = _Record(keep_states)
+    build = _Build((_SHARED_KERNELS if is_shared else _INDEPENDENT_KERNELS)[method])  # type: ignore[index]
     if method == "nuts":
-        return Sampler(build=_Build(kernels.dynamic_nuts), record=record, options=(warmup,), warms_up_itself=True)
-    build = _Build(kernels.dynamic_ecm if method == "map" else kernels.dynamic_gibbs)
+        return Sampler(build=build, record=record, options=(warmup,), warms_up_itself=True)
     return Sampler(build=build, record=record, compact_loops=compact_loops)

@@ -18,11 +18,11 @@ class StartPrior(NamedTuple):
     static_sd: float  # Of y about the fit with no evolution noise.
 
 
-def start_prior(model: Components, y: Floats, observed: Mask) -> StartPrior:
+def start_prior(model: Components, y: Floats, observed: Mask, widening: float = 1.0) -> StartPrior:
     """With the user's own ``m0`` and ``C0`` where they are given.
 
     A default is centred on the noiseless fit, and spreads three of its deviations in level and one for each
-    standardized column. It is no wider because a discount turns the prior's variance into evolution noise.
+    standardized column. A discount turns the prior's variance into evolution noise, and so allows no ``widening``.
     """
     designs = [part.design(len(y)) for part in model.parts]
     fitted = np.concatenate([np.full(len(p.noisy), d is not None) for p, d in zip(model.parts, designs, strict=True)])
@@ -37,7 +37,7 @@ def start_prior(model: Components, y: Floats, observed: Mask) -> StartPrior:
         m0[fitted] = design.to_raw @ fit.coefficients
         C0[np.ix_(fitted, fitted)] = design.raw_covariance(np.diag(spreads**2) + fit.covariance)
     sd = residual_unit(float(np.sqrt(np.mean(residuals**2))), y[observed])
-    C0 *= (_SPREAD * sd) ** 2
+    C0 *= (widening * _SPREAD * sd) ** 2
 
     ends = np.cumsum([len(part.noisy) for part in model.parts])
     for part, block in zip(model.parts, map(slice, np.r_[0, ends], ends), strict=False):

@@ -1,12 +1,18 @@
 """A design matrix in standardized coordinates, read in chunks."""
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
-from rqr_jax.core.arrays import Floats, Mask
+from rqr_jax.core.arrays import Floats, Indices, Mask
 from rqr_jax.data.scaling import Standardization
 from rqr_jax.runtime.chunks import row_chunks
+
+
+def _is_either(part: Floats, least: Floats, greatest: Floats) -> Mask:
+    return ((part == least[:, None]) | (part == greatest[:, None])).all(1)
 
 
 class StandardizedDesign:
@@ -14,7 +20,7 @@ class StandardizedDesign:
 
     When X spans a constant, column ``level`` is all ones and the rest are centred. A column is scaled by its
     deviation, or by half its range if it has two values, so that a rare category is not magnified. Only the
-    ``kept`` rows of X count, and a tall X is never copied.
+    ``kept`` rows of X count, and a tall X is never copied. An indicator is a column with at most two values.
     """
 
     def __init__(self, X: Floats, weights: Floats | None = None, kept: Mask | None = None) -> None:
@@ -30,6 +36,7 @@ class StandardizedDesign:
         greatest = np.max(highs, axis=0)
         size = np.where((least == 0) & (greatest == 0), 1.0, np.maximum(-least, greatest))
         is_constant = greatest - least <= 1e-15 * size
+        self.is_indicator = np.all([_is_either(part, least, greatest) for _, part in self._each(raw=True)], axis=0)
         combination = self._constant_combination(least * is_constant, size)
         self.level: int | None = None
         if combination is None:
@@ -44,19 +51,31 @@ class StandardizedDesign:
             self.to_raw = (np.eye(len(size)) - np.outer(combination, centre)) / scale
             self.to_raw[:, self.level] = combination
         self._standardization = Standardization(centre=centre[:, None], scale=scale[:, None])
-        self.gram = np.zeros((len(size), len(size)))
-        for chunk, part in self._each():
-            self.gram += (part * self.weights[chunk]) @ part.T
+        self.gram = self.weighted_gram(self.weights)
+
+    def subset(self, rows: Indices) -> Self:
+        """Some of the kept rows, in the same coordinates. Its ``gram`` is still that of them all."""
+        if len(rows) == len(self.weights):
+            return self
+        subset = copy.copy(self)
+        subset._kept = rows if self._kept is None else self._kept[rows]
+        subset.weights = self.weights[rows]
+        subset._chunks = row_chunks(len(rows), len(self.gram))
+        subset._lone_chunk = {}
+        return subset
+
+    def _standardized(self, part: Floats) -> Floats:
+        part = self._standardization.forward(part)
+        if self.level is not None:
+            part[self.level] = 1.0
+        return part
 
     def _each(self, raw: bool = False) -> Iterator[tuple[slice, Floats]]:
         """Each chunk of rows, shaped (columns, rows). A lone chunk is prepared once."""
         for chunk in self._chunks:
             if (part := self._lone_chunk.get(raw)) is None:
                 part = np.ascontiguousarray(self._X[chunk if self._kept is None else self._kept[chunk]].T)
-                if not raw:
-                    part = self._standardization.forward(part)
-                    if self.level is not None:
-                        part[self.level] = 1.0
+                part = part if raw else self._standardized(part)
                 self._lone_chunk = {raw: part} if len(self._chunks) == 1 else {}
             yield chunk, part
 
@@ -77,18 +96,37 @@ class StandardizedDesign:
     def _spread(self, least: Floats, greatest: Floats, centre: Floats, size: Floats) -> Floats:
         """Each column's deviation, or half its range if it has two values."""
         rows = len(self.weights)
-        is_two_valued = np.ones(len(size), bool)
         mean = np.zeros(len(size))
         mean_square = np.zeros(len(size))
         for _, part in self._each(raw=True):
-            is_two_valued &= ((part == least[:, None]) | (part == greatest[:, None])).all(1)
             centred = (part - centre[:, None]) / size[:, None]
             mean += centred.sum(1) / rows
             mean_square += np.vecdot(centred, centred) / rows
-        return np.where(is_two_valued, (greatest - least) / 2, size * np.sqrt(np.abs(mean_square - mean**2)))
+        return np.where(self.is_indicator, (greatest - least) / 2, size * np.sqrt(np.abs(mean_square - mean**2)))
 
     def values(self, coefficients: Floats) -> Floats:
         return np.concatenate([coefficients @ part for _, part in self._each()])
+
+    def values_at(self, X: Floats, coefficients: Floats) -> Floats:
+        """`values` at any rows."""
+        return np.concatenate([coefficients @ self._standardized(X[chunk].T) for chunk in row_chunks(*X.shape)])
+
+    def variances(self, covariance: Floats) -> Floats:
+        """Of each row's value, for coefficients with this covariance."""
+        return np.abs(np.concatenate([np.vecdot(covariance @ part, part, axis=0) for _, part in self._each()]))
+
+    def weighted_gram(self, weights: Floats) -> Floats:
+        gram = np.zeros((self._X.shape[1],) * 2)
+        for chunk, part in self._each():
+            gram += (part * weights[chunk]) @ part.T
+        return gram
+
+    def constant(self) -> Floats:
+        """The coefficients whose values are nearest to 1 at every row."""
+        if self.level is not None:
+            return np.eye(1, len(self.gram), self.level)[0]
+        coefficients, *_ = np.linalg.lstsq(self.gram, self.moments(np.ones(len(self.weights))))
+        return coefficients
 
     def moments(self, values: Floats) -> Floats:
         """The weighted sum of each column times ``values``."""

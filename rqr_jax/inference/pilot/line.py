@@ -42,7 +42,7 @@ class Pilot:
         coefficients: (2, columns), the lower root and then the upper.
         rate: the learning rate that suits the data, in units of ``1/y²``.
         admissible_tilts: ``(least, greatest)``, in the units of ``y``.
-        prior_mean, prior_covariance: the weak default prior of each root's coefficients.
+        prior_mean, prior_covariance: a weak prior for each root's coefficients, which ``prior="independent"`` uses.
     """
 
     def __init__(
@@ -58,26 +58,23 @@ class Pilot:
         self.noise = Noise(y, fitted, self.mean_fit.parameters, coverage, weights)
         self.rate = self.noise.rate()
         self.admissible_tilts = self.noise.admissible_tilts
+        self.coefficients = self.standardized_start(0.0) @ self.design.to_raw.T
+
+    def warn_if_no_constant(self, stacklevel: int) -> None:
         if self.design.level is None:
             warnings.warn(
                 "X spans no constant, so the roots cannot shift freely and the interval may miss its "
                 "coverage. Add a column of ones for an intercept.",
                 FitWarning,
-                stacklevel=3,
+                stacklevel=stacklevel + 1,
             )
-        self.coefficients = self.standardized_start(0.0) @ self.design.to_raw.T
 
     def tilt(self, placement: str) -> float:
         """The residuals' "shortest" or "equal-tailed" tilt, kept safely inside the admissible range."""
         return self.noise.tilt(placement)
 
     def standardized_start(self, tilt: float | Floats) -> Floats:
-        design = self.design
-        if design.level is None:
-            shift, *_ = np.linalg.lstsq(design.gram, design.moments(np.ones(len(design.weights))))
-        else:
-            shift = np.eye(len(design.gram))[design.level]
-        return self.mean_fit.coefficients + self.noise.ends(tilt)[..., None] * shift
+        return self.mean_fit.coefficients + self.noise.ends(tilt)[..., None] * self.design.constant()
 
     @property
     def standardized_prior_covariance(self) -> Floats:
@@ -109,4 +106,6 @@ def pilot(X: ArrayLike, y: ArrayLike, coverage: float = 0.9) -> Pilot:
            [12.,  2.]])
     """
     design = as_design(X)
-    return Pilot(design, as_response(y, len(design)), check_coverage(coverage))
+    fitted = Pilot(design, as_response(y, len(design)), check_coverage(coverage))
+    fitted.warn_if_no_constant(stacklevel=2)
+    return fitted

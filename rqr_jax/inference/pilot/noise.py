@@ -1,10 +1,13 @@
 """What a fit's residuals say about the interval: its ends, its rate and its tilts."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import PLACEMENTS, check_choice
 from rqr_jax.core.loss import loss_slopes, smoothed_loss
+from rqr_jax.inference import runaway
 from rqr_jax.population import admissible_tilts, recovery_tilt, width_profile
 from rqr_jax.population.anchors import normal_edge
 from rqr_jax.population.sample import Sample
@@ -13,6 +16,8 @@ from rqr_jax.population.sample import Sample
 _ROWS_TO_MATCH = 10
 _MOST_RESIDUALS = 2**20
 _WINSORIZING_MARGIN = 0.15
+# With this many residuals, their own window counts as much as a normal law's.
+_ROWS_TO_TRUST = 30
 
 
 def normal_rate(coverage: float) -> float:
@@ -44,6 +49,11 @@ def near_minimum(widths: Floats, rows: int) -> Floats:
     return np.exp(-np.minimum((widths - widths.min()) / noise, 700))
 
 
+class Window(NamedTuple):
+    midpoint: float
+    half_width: float
+
+
 class Noise:
     """The residuals of a fit with about ``parameters`` degrees of freedom, taken as one law."""
 
@@ -62,11 +72,8 @@ class Noise:
         self.sd = residual_unit(self.law.variance**0.5, y)
         self.admissible_tilts = admissible_tilts(self.law, coverage)
 
-    def usable_tilts(self) -> tuple[float, float]:
-        """The admissible range, less the margin in which a finite sample barely holds one root."""
-        share = max(1 - 3 / np.sqrt(self.rows) - 2 * self.parameters / self.rows, 0.3)
-        least, greatest = self.admissible_tilts
-        return share * least, share * greatest
+    def usable_tilts(self) -> runaway.TiltRange:
+        return runaway.usable(self.admissible_tilts, self.rows, self.parameters)
 
     def tilt(self, placement: str) -> float:
         if check_choice("tilt", placement, PLACEMENTS) == "equal-tailed":
@@ -82,6 +89,14 @@ class Noise:
         lower, upper = self.law.window(self.coverage, start)
         padding = np.maximum(0.1 * self.sd - (upper - lower), 0) / 2
         return np.stack([lower - padding, upper + padding], axis=-1)
+
+    def typical_window(self) -> Window:
+        """The equal-tailed window, shrunk towards a normal law's when there are few residuals."""
+        lower, upper = self.ends(self.tilt("equal-tailed"))
+        edge, _ = normal_edge(self.coverage)
+        trust = self.rows / (self.rows + _ROWS_TO_TRUST)
+        half_width = trust * (upper - lower) / 2 + (1 - trust) * edge * self.sd
+        return Window(midpoint=trust * (lower + upper) / 2, half_width=half_width)
 
     def mean_loss(self) -> float:
         gaps = self.law.values - self.ends()[:, None]

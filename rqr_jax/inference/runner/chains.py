@@ -11,13 +11,14 @@ from rqr_jax.core.arrays import Floats, Indices, Mask
 from rqr_jax.inference.runner.draws import Draws
 from rqr_jax.inference.runner.schedule import Schedule
 from rqr_jax.kernels.dynamic.gibbs import DynamicState
+from rqr_jax.kernels.dynamic.shared_gibbs import SharedState
 from rqr_jax.kernels.nuts import NutsState
 from rqr_jax.kernels.static.gibbs import GibbsState
 from rqr_jax.kernels.static.hmc import HmcState
 from rqr_jax.kernels.static.horseshoe import HorseshoeState
 from rqr_jax.storage.records import storable
 
-KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState
+KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState
 
 
 @storable("descent")
@@ -67,8 +68,21 @@ class Chains(Generic[Draws]):
         """How many members, chains and stored draws there are."""
         return jax.tree.leaves(self.draws)[0].shape[:3]
 
+    def halved(self) -> Self:
+        """The same run as if it had been thinned twice as much, which keeps every second draw."""
+        schedule = replace(self.schedule, thin=2 * self.schedule.thin)
+        drawn = self.drawn // 2
+        step = 2 * schedule.stride(drawn) // schedule.stride(self.drawn)
+        draws = jax.tree.map(lambda values: values[:, :, step - 1 :: step].copy(), self.draws)
+        return replace(self, schedule=schedule, drawn=drawn, draws=draws)
+
     def take(self, members: Indices | slice) -> Self:
         return self._map(lambda values: values[members])
+
+    def split(self, parts: int) -> list[Self]:
+        """Equal shares of the members, in order."""
+        size = self.shape[0] // parts
+        return [self.take(slice(first, first + size)) for first in range(0, parts * size, size)]
 
     def followed_by(self, *later: Self) -> Self:
         """With the members of ``later`` runs after these."""

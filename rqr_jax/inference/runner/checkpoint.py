@@ -37,9 +37,13 @@ class Run(NamedTuple):
 
 @storable("checkpoint")
 class Checkpoint(NamedTuple):
-    """A call can make several runs, such as the batches of a grid."""
+    """A call can make several runs, such as the batches of a grid.
+
+    The first release's default roots were independent, and a run that it began has to go on under that default.
+    """
 
     runs: tuple[Run, ...]
+    has_independent_default: bool = False
 
 
 def run_digest(inputs: Inputs, start: KernelState, key_data: np.ndarray, stops: Stops) -> str:
@@ -64,6 +68,7 @@ class Checkpointer:
         found = archive.read(path) if path.exists() else Checkpoint(runs=())
         if not isinstance(found, Checkpoint):
             raise ValueError(f"{path} is a saved model, not a checkpoint. Name another file.")
+        self.has_independent_default = found.has_independent_default
         self._path = path
         self._runs = list(found.runs)
         self._current = -1
@@ -86,7 +91,8 @@ class Checkpointer:
         if not is_last and started < self._next_save:
             return
         self._runs[self._current] = self._runs[self._current]._replace(progress=jax.device_get(progress))
-        archive.write(self._path, Checkpoint(runs=tuple(self._runs)))
+        checkpoint = Checkpoint(runs=tuple(self._runs), has_independent_default=self.has_independent_default)
+        archive.write(self._path, checkpoint)
         # However large the file grows, saving takes at most a twentieth of the time.
         self._next_save = time.monotonic() + max(SECONDS_BETWEEN_SAVES, 20 * (time.monotonic() - started))
 
@@ -95,9 +101,11 @@ CHECKPOINTER: ContextVar[Checkpointer | None] = ContextVar("checkpointer", defau
 
 
 @contextmanager
-def checkpointing(path: FilePath | None) -> Iterator[None]:
-    token = CHECKPOINTER.set(None if path is None else Checkpointer(Path(path)))
+def checkpointing(path: FilePath | None) -> Iterator[bool]:
+    """Gives whether the file is of a run whose default is independent roots."""
+    checkpointer = None if path is None else Checkpointer(Path(path))
+    token = CHECKPOINTER.set(checkpointer)
     try:
-        yield
+        yield checkpointer is not None and checkpointer.has_independent_default
     finally:
         CHECKPOINTER.reset(token)

@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from rqr_jax.core.target import Target
 from rqr_jax.inference.runner.chains import Descent
-from rqr_jax.inference.runner.programs import Inputs, Sampler, member_axes
+from rqr_jax.inference.runner.programs import Inputs, MemberInputs, Sampler, member_axes, member_model
 from rqr_jax.kernels.ecm import EcmState
 from rqr_jax.kernels.static.vb import VbState
 
@@ -24,8 +23,9 @@ class _Search(NamedTuple):
     energies: Array
 
 
-def _descend(sampler: Sampler, model: PyTree, target: Target, positions: Array) -> tuple[PyTree, Array, Array]:
-    def member(target: Target, position: Array) -> tuple[PyTree, Array, Array]:
+def _descend(sampler: Sampler, shared: PyTree, targets: MemberInputs, positions: Array) -> tuple[PyTree, Array, Array]:
+    def member(inputs: MemberInputs, position: Array) -> tuple[PyTree, Array, Array]:
+        model, target = member_model(shared, inputs)
         kernel = sampler.build(model, target)
 
         def goes_on(search: _Search) -> Array:
@@ -36,12 +36,12 @@ def _descend(sampler: Sampler, model: PyTree, target: Target, positions: Array) 
             energies = search.energies.at[search.steps].set(state.energy)
             return _Search(state=state, converged=info.converged, steps=search.steps + 1, energies=energies)
 
-        blank = jnp.full(_MOST_STEPS, jnp.nan, target.y.dtype)
+        blank = jnp.full(_MOST_STEPS, jnp.nan, position.dtype)
         start = _Search(state=kernel.init(position), converged=jnp.array(False), steps=0, energies=blank)
         end = jax.lax.while_loop(goes_on, step, start)
         return sampler.record(model, end.state), end.converged, end.energies
 
-    return jax.vmap(member, (member_axes(target), 0))(target, positions)
+    return jax.vmap(member, (member_axes(targets), 0))(targets, positions)
 
 
 def descend(sampler: Sampler, inputs: Inputs, positions: np.ndarray) -> tuple[PyTree, Descent]:

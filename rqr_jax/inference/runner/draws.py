@@ -22,17 +22,21 @@ class StaticDraws(NamedTuple):
 
 @storable("dynamic-draws")
 class DynamicDraws(NamedTuple):
+    """With a ``half_width``, the roots share their states, and the roots' axis of the other arrays has length 1."""
+
     components: NumpyOrJax  # (2, components, rows)
     last_state: NumpyOrJax  # (2, states)
     states: NumpyOrJax | None = None  # (2, states, rows)
     last_W: NumpyOrJax | None = None  # (2, states, states), under an adaptive discount
     scales: NumpyOrJax | None = None  # (components,)
+    half_width: NumpyOrJax | None = None  # (rows,)
     rate_factor: NumpyOrJax | None = None
     diverging: NumpyOrJax | None = None
 
     def without_padding(self, rows: int) -> "DynamicDraws":
         states = None if self.states is None else self.states[..., :rows]
-        return self._replace(components=self.components[..., :rows], states=states)
+        half_width = None if self.half_width is None else self.half_width[..., :rows]
+        return self._replace(components=self.components[..., :rows], states=states, half_width=half_width)
 
 
 Draws = TypeVar("Draws", bound=StaticDraws | DynamicDraws)

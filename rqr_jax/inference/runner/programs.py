@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray, PyTree
@@ -48,21 +49,46 @@ def _compiled(program: Callable[..., _Result], compact_loops: bool) -> Callable[
     return (jit_compact_loops if compact_loops else jit_quickly)(program, static_argnums=(0,))
 
 
+class OwnModel(NamedTuple):
+    """For members that differ in their model too, as folds do: their target, and the model's ``fields`` by name."""
+
+    target: Target
+    fields: dict[str, PyTree]
+
+
+MemberInputs = Target | Screen | OwnModel
+
+
+def member_model(model: PyTree, inputs: MemberInputs) -> tuple[PyTree, Target | Screen]:
+    """One member's whole model, and its target."""
+    return (model._replace(**inputs.fields), inputs.target) if isinstance(inputs, OwnModel) else (model, inputs)
+
+
+def by_member(target: Target) -> Target:
+    """With an axis for the members on every array, as an `OwnModel` needs."""
+
+    def spread(axis: int | None, part: PyTree) -> PyTree:
+        return part if axis == 0 else jax.tree.map(lambda values: np.stack([values] * len(target.tilt)), part)
+
+    return Target._make(map(spread, member_axes(target), target))
+
+
 class Inputs(NamedTuple):
     """What all the members share, what differs among them, and how many rows a sweep visits."""
 
     model: PyTree
-    target: Target | Screen
+    target: MemberInputs
     rows: int
 
     @property
     def members(self) -> int:
-        return len(self.target.tilt if isinstance(self.target, Target) else self.target.centre)
+        target = self.target.target if isinstance(self.target, OwnModel) else self.target
+        return len(target.tilt if isinstance(target, Target) else target.centre)
 
 
-def member_axes(target: Target | Screen) -> PyTree:
+def member_axes(target: MemberInputs) -> PyTree:
     """Where ``target`` has an axis for the members, in the form that ``vmap`` takes."""
-    if isinstance(target, Screen):
+    if not isinstance(target, Target):
         return 0
     axes: dict[str, PyTree] = {"tilt": 0, "rate": 0 if target.rate.ndim == 2 else None}
     return Target._make(map(axes.get, Target._fields))
@@ -79,14 +105,14 @@ def _each_chain(
     sampler: Sampler,
     function: Callable[..., _Result],
     shared: PyTree,
-    target: Target | Screen,
+    target: MemberInputs,
     states: PyTree,
     key_data: Array,
 ) -> _Result:
     """Call ``function(shared, a member's target, a chain's state, its key)`` for every member and chain."""
     axes = member_axes(target)
 
-    def on_one_device(shared: PyTree, target: Target | Screen, states: PyTree, key_data: Array) -> _Result:
+    def on_one_device(shared: PyTree, target: MemberInputs, states: PyTree, key_data: Array) -> _Result:
         over_chains = jax.vmap(function, (None, None, 0, 0))
         over_members = jax.vmap(over_chains, (None, axes, 0, None))
         return over_members(shared, target, states, _key(key_data, sampler.mesh))
@@ -94,24 +120,23 @@ def _each_chain(
     return sharded(sampler.mesh, on_one_device, axes)(shared, target, states, key_data)
 
 
-def initialize(
-    sampler: Sampler, model: PyTree, target: Target | Screen, positions: Array, key_data: Array
-) -> KernelState:
-    def chain(model: PyTree, target: Target | Screen, position: Array, key: PRNGKeyArray) -> KernelState:
-        return sampler.build(model, target, *sampler.options).init(position, jax.random.fold_in(key, 0))
+def initialize(sampler: Sampler, model: PyTree, target: MemberInputs, positions: Array, key_data: Array) -> KernelState:
+    def chain(model: PyTree, target: MemberInputs, position: Array, key: PRNGKeyArray) -> KernelState:
+        return sampler.build(*member_model(model, target), *sampler.options).init(position, jax.random.fold_in(key, 0))
 
     return _each_chain(sampler, chain, model, target, positions, key_data)
 
 
 def advance(
-    sampler: Sampler, model: PyTree, target: Target | Screen, states: KernelState, key_data: Array, stops: Array
+    sampler: Sampler, model: PyTree, target: MemberInputs, states: KernelState, key_data: Array, stops: Array
 ) -> tuple[KernelState, PyTree]:
     """Sweep from each stop to the next, and record a draw there."""
 
     def chain(
-        shared: tuple[PyTree, Array], target: Target | Screen, state: KernelState, key: PRNGKeyArray
+        shared: tuple[PyTree, Array], target: MemberInputs, state: KernelState, key: PRNGKeyArray
     ) -> tuple[KernelState, PyTree]:
         model, stops = shared
+        model, target = member_model(model, target)
         kernel = sampler.build(model, target, *sampler.options)
 
         def sweep(index: Array, state: KernelState) -> KernelState:

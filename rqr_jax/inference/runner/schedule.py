@@ -61,12 +61,13 @@ class Schedule:
         with jax.enable_x64(self.dtype == "float64"), jax.default_matmul_precision("highest"):
             yield
 
-    def checked_draws(self, draws: int, drawn: int = 0) -> int:
+    def checked_draws(self, draws: object, drawn: int = 0) -> int:
         """How many to take, after those already ``drawn``."""
-        sweeps = self.warmup + (drawn + check_count("draws", draws)) * self.thin
+        count = check_count("draws", draws)
+        sweeps = self.warmup + (drawn + count) * self.thin
         if sweeps > MOST_SWEEPS:
             raise ValueError(f"warmup + draws × thin is {sweeps:,} sweeps a chain, and the limit is {MOST_SWEEPS:,}.")
-        return int(draws)
+        return count
 
     def check_stored_size(self, members: int, draws: int, bytes_each: int) -> None:
         what = f"{members:,} tilt(s) × {self.chains:,} chains × {draws:,} draws"

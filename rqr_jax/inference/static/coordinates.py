@@ -5,17 +5,22 @@ standard normal. The target is unchanged; the kernels just never see the user's 
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
+import jax
 import numpy as np
 
-from rqr_jax.core.arrays import Floats, NumpyOrJax
+from rqr_jax.core.arrays import Floats, Indices, NumpyOrJax
 from rqr_jax.core.target import Target
+from rqr_jax.inference.pilot.design import StandardizedDesign
 from rqr_jax.inference.pilot.line import Pilot
+from rqr_jax.inference.pilot.noise import Noise
 from rqr_jax.inference.static.priors import StandardizedPrior
 from rqr_jax.inference.targets import Targets
 from rqr_jax.kernels import Shrinkage
+from rqr_jax.kernels.static.prior import GaussianLaw, RootPrior
 from rqr_jax.kernels.static.row_blocks import RowBlocks
 from rqr_jax.population.anchors import normal_edge
 from rqr_jax.runtime.kernel_arrays import pad_rows, padded_rows, rounded
@@ -32,8 +37,7 @@ class Coordinates:
     origin: Floats
     basis: Floats
     unit: float
-    prior_mean: Floats
-    prior_precision: Floats
+    prior: RootPrior
     shrinkage: Shrinkage | None = None
 
     @classmethod
@@ -44,29 +48,57 @@ class Coordinates:
             origin=pilot.design.to_raw @ (is_free * pilot.mean_fit.coefficients),
             basis=pilot.design.to_raw * pilot.noise.sd,
             unit=pilot.noise.sd,
-            prior_mean=np.zeros(len(is_free)),
-            prior_precision=np.diag(is_free / 10**2),
+            prior=RootPrior(GaussianLaw(mean=np.zeros(len(is_free)), precision=np.diag(is_free / 10**2))),
             shrinkage=shrinkage,
         )
 
     @classmethod
-    def whitening(cls, pilot: Pilot, mean_rate: float, prior: StandardizedPrior) -> tuple[Self, Floats]:
-        """The coordinates, and the matrix that takes the pilot's standardized coefficients into them."""
-        edge, density = normal_edge(pilot.noise.coverage)
-        gram = pilot.design.gram
+    def whitening(
+        cls,
+        design: StandardizedDesign,
+        line: Floats,
+        noise: Noise,
+        gram: Floats,
+        mean_rate: float,
+        prior: StandardizedPrior,
+    ) -> tuple[Self, Floats]:
+        """The coordinates about a ``line``, and the matrix that takes the design's coefficients into them.
+
+        ``gram`` is the design's, weighted by each row's rate over the mean rate.
+        """
+        edge, density = normal_edge(noise.coverage)
         # The small ridge only steadies the change of basis; it is no part of the target.
         data = np.linalg.cholesky(gram + 1e-11 * (np.trace(gram) + 1) * np.eye(len(gram))).T
-        whiten = np.linalg.qr(np.vstack([np.sqrt(2 * edge * density * mean_rate) * data, prior.factor]), mode="r")
+        stacked = np.vstack([np.sqrt(2 * edge * density * mean_rate) * data, prior.location.factor])
+        whiten = np.linalg.qr(stacked, mode="r")
         whiten *= np.sign(np.diag(whiten))[:, None]
         colour = np.linalg.inv(whiten)
         coordinates = cls(
-            origin=pilot.prior_mean,
-            basis=pilot.design.to_raw @ colour,
-            unit=pilot.noise.sd,
-            prior_mean=whiten @ np.linalg.solve(prior.factor, prior.shift),
-            prior_precision=(prior.factor @ colour).T @ (prior.factor @ colour),
+            origin=design.to_raw @ line, basis=design.to_raw @ colour, unit=noise.sd, prior=prior.of(line, colour)
         )
         return coordinates, whiten
+
+    def with_priors_of(self, others: Sequence["Coordinates"]) -> Self:
+        """These coordinates, with one prior for each member of a grid: that of each of the ``others``."""
+
+        def moved(law: GaussianLaw, origin: Floats, other: Coordinates) -> GaussianLaw:
+            change = np.linalg.solve(other.basis, self.basis)
+            mean = np.linalg.solve(self.basis, origin + other.basis @ law.mean)
+            return GaussianLaw(mean=mean, precision=change.T @ law.precision @ change)
+
+        def prior_of(other: Coordinates) -> RootPrior:
+            half_width = other.prior.half_width
+            return RootPrior(
+                location=moved(other.prior.location, other.origin - self.origin, other),
+                half_width=None if half_width is None else moved(half_width, 0 * self.origin, other),
+            )
+
+        return replace(self, prior=jax.tree.map(lambda *each: np.stack(each), *map(prior_of, others)))
+
+    def take(self, members: Indices) -> Self:
+        if not self.prior.varies_by_member:
+            return self
+        return replace(self, prior=jax.tree.map(lambda values: values[members], self.prior))
 
     def standardized(self, X: Floats, targets: Targets) -> tuple[RowBlocks, Target]:
         """The problem in these coordinates, in NumPy. Once rounded, the columns lose nothing in float32."""
@@ -80,8 +112,7 @@ class Coordinates:
         blocks = RowBlocks(
             columns=columns,
             y=target.y.reshape(-1, size),
-            prior_mean=rounded(self.prior_mean, "float64"),
-            prior_precision=rounded(self.prior_precision, "float64"),
+            prior=jax.tree.map(lambda values: rounded(values, "float64"), self.prior),
         )
         return blocks, target
 

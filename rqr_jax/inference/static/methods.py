@@ -1,7 +1,6 @@
 """The ways to fit static roots, and the choice among them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,17 +23,18 @@ from rqr_jax.inference.targets import Targets
 from rqr_jax.kernels.static.row_blocks import RowBlocks
 
 METHODS = ("auto", "gibbs", "hmc", "nuts", "vb", "map")
-# With fewer rows for each column, the posterior is too far from Gaussian for HMC to beat Gibbs.
+# With fewer rows for each column, independent roots are too far from Gaussian for HMC to beat Gibbs.
 _HMC_ROWS_PER_COLUMN = 15
-_FEWEST_MOVES = 0.25
-_MOST_VARIANCE_RATIO = 4.0
-_DRAWS_TO_JUDGE = 100
 
 StaticChains = Chains[StaticDraws]
 
 
-class _NotGaussian(Exception):
-    """HMC suits this posterior badly."""
+def automatic_methods(targets: Targets, coordinates: Coordinates, starts_differ: bool) -> tuple[str, ...]:
+    """The exact methods that suit a problem, the likeliest to be quick first."""
+    if coordinates.shrinkage is not None or starts_differ:
+        return ("gibbs",)
+    is_tall = np.count_nonzero(targets.weights) >= _HMC_ROWS_PER_COLUMN * len(coordinates.origin)
+    return ("hmc", "gibbs") if is_tall or coordinates.prior.is_joint else ("gibbs", "hmc")
 
 
 def _variational_draws(fit: VariationalFit, schedule: Schedule, draws: int) -> StaticDraws:
@@ -42,17 +42,6 @@ def _variational_draws(fit: VariationalFit, schedule: Schedule, draws: int) -> S
     noise = np.random.default_rng(schedule.seed).normal(size=(draws, schedule.chains, *fit.mean.shape[-2:]))
     offsets = (noise.swapaxes(0, 1)[..., None, :] @ fit.factor[:, None, None])[..., 0, :]
     return StaticDraws(position=fit.mean[:, None, None] + offsets)
-
-
-def _suits_badly(draws: StaticDraws, guide: HmcGuide) -> bool:
-    """Whether HMC's chains seldom move, or roam far beyond the Gaussian that guides them."""
-    members, _, count, *_ = draws.position.shape
-    if count <= _DRAWS_TO_JUDGE:
-        return False
-    offsets = draws.position[:, :, :: count // _DRAWS_TO_JUDGE] - guide.centre[:, None, None]
-    variance_ratios = (offsets**2).mean((1, 2)).reshape(members, -1) / guide.covariance.diagonal(0, 1, 2)
-    moves = np.diff(draws.position[..., 0, 0]) != 0
-    return bool(moves.mean(-1).min() < _FEWEST_MOVES or variance_ratios.mean(-1).max() > _MOST_VARIANCE_RATIO)
 
 
 class StaticProblem(NamedTuple):
@@ -66,14 +55,21 @@ class StaticProblem(NamedTuple):
     coordinates: Coordinates
     schedule: Schedule
 
-    def fit(self, method: str, starts: Floats, draws: int, own_start: bool) -> tuple[str, StaticChains]:
-        """The method that was used, and its chains."""
-        is_tall = np.count_nonzero(self.targets.weights) >= _HMC_ROWS_PER_COLUMN * self.X.shape[1]
-        if method == "auto" and is_tall and self.coordinates.shrinkage is None and (starts == starts[:, :1]).all():
-            with suppress(_NotGaussian):
-                return "hmc", self._run("hmc", starts, draws, own_start, may_decline=True)
-        method = "gibbs" if method == "auto" else method
-        return method, self._run(method, starts, draws, own_start)
+    def fit(self, method: str, starts: Floats, draws: int, own_start: bool = False) -> StaticChains:
+        def batch(members: Indices) -> StaticChains:
+            rows, target = self._standardized(members)
+            start = starts[members]
+            if method == "map":
+                return self._mode(rows, target, start)
+            if method == "hmc":
+                return self._hmc(rows, target, start, draws, own_start)
+            sampler, inputs = self._sampler(method, rows, target)
+            start = start.astype(self.schedule.dtype)
+            if method == "vb":
+                return self._variational(sampler, inputs, start, draws)
+            return start_chains(sampler, inputs, start, self.schedule, draws)
+
+        return self._in_batches(method, batch)
 
     def extend(self, method: str, chains: StaticChains, draws: int) -> StaticChains:
         if isinstance(chains.gaussian, VariationalFit):
@@ -90,7 +86,7 @@ class StaticProblem(NamedTuple):
         return self._in_batches(method, batch)
 
     def _standardized(self, members: Indices) -> tuple[RowBlocks, Target]:
-        return self.coordinates.standardized(self.X, self.targets.take(members))
+        return self.coordinates.take(members).standardized(self.X, self.targets.take(members))
 
     def _sampler(self, method: str, rows: RowBlocks, target: Target) -> tuple[Sampler, Inputs]:
         return every_row_sampler(method, rows, target, self.coordinates.shrinkage, self.schedule)
@@ -102,39 +98,17 @@ class StaticProblem(NamedTuple):
         values = (12 if method in ("hmc", "map") else 10 * chains) * rows + chains * columns * (2**13 + 6 * columns)
         return in_batches(self.targets.members, chains, 8 * values, run)
 
-    def _run(self, method: str, starts: Floats, draws: int, own_start: bool, may_decline: bool = False) -> StaticChains:
-        def batch(members: Indices) -> StaticChains:
-            rows, target = self._standardized(members)
-            start = starts[members]
-            if method == "map":
-                return self._mode(rows, target, start)
-            if method == "hmc":
-                return self._hmc(rows, target, start, draws, own_start, may_decline)
-            sampler, inputs = self._sampler(method, rows, target)
-            start = start.astype(self.schedule.dtype)
-            if method == "vb":
-                return self._variational(sampler, inputs, start, draws)
-            return start_chains(sampler, inputs, start, self.schedule, draws)
-
-        return self._in_batches(method, batch)
-
     def _mode(self, rows: RowBlocks, target: Target, start: Floats) -> StaticChains:
         mode = jax.device_get(newton.mode(*for_set_up((rows, target, start[:, 0]))))
         descent = Descent(converged=mode.converged, energies=None)
         return Chains.at_optimum(self.schedule, descent, StaticDraws(position=mode.position))
 
-    def _hmc(
-        self, rows: RowBlocks, target: Target, start: Floats, draws: int, own_start: bool, may_decline: bool
-    ) -> StaticChains:
+    def _hmc(self, rows: RowBlocks, target: Target, start: Floats, draws: int, own_start: bool) -> StaticChains:
         fit = jax.device_get(newton.gaussian_fit(*for_set_up((rows, target, start[:, 0]))))
-        if may_decline and not fit.settled:
-            raise _NotGaussian
         guide = HmcGuide(centre=fit.centre, covariance=fit.covariance)
         start = start if own_start else guide.centre[:, None]
         sampler, inputs = hmc_sampler(rows, target, guide, self.schedule)
         chains = start_chains(sampler, inputs, start.astype(self.schedule.dtype), self.schedule, draws)
-        if may_decline and _suits_badly(chains.draws, guide):
-            raise _NotGaussian
         return replace(chains, gaussian=guide)
 
     def _variational(self, sampler: Sampler, inputs: Inputs, start: Floats, draws: int) -> StaticChains:

@@ -26,7 +26,6 @@ _BANDWIDTH_RATIO = 5.7
 class NewtonGaussian(NamedTuple):
     centre: NumpyOrJax
     covariance: NumpyOrJax
-    settled: bool  # Whether every member ended at a true minimum.
 
 
 class Mode(NamedTuple):
@@ -67,12 +66,10 @@ class _Newton:
         self.mean_gram = gram / target.rate.sum(-1)[..., None, None]
         # Each root's covariance if the noise were normal. The last term covers the Gram matrix's round-off.
         edge, density = normal_edge(float(target.coverage))
-        precision = 2 * edge * density * gram + rows.prior_precision + _LEAST_CURVATURE * self.xp.eye(start.shape[-1])
+        precision = (
+            2 * edge * density * gram + rows.prior.own_precision + _LEAST_CURVATURE * self.xp.eye(start.shape[-1])
+        )
         self.normal_covariance = self.xp.linalg.inv(precision) + 0 * start[:, :1]
-
-    def _prior_energy(self, position: NumpyOrJax) -> NumpyOrJax:
-        offset = position - self.rows.prior_mean
-        return ((offset @ self.rows.prior_precision) * offset).sum((-2, -1)) / 2
 
     def _bends(self, index: int, gaps: NumpyOrJax, sizes: NumpyOrJax, signs: NumpyOrJax) -> NumpyOrJax:
         """The derivative of a block's smoothed signs, with the last step's prediction of them as the dual variable."""
@@ -86,10 +83,11 @@ class _Newton:
         """Move downhill. ``smoothing(columns)`` gives the variance over which each of those rows' kinks is spread."""
         xp = self.xp
         coverage = self.target.coverage
-        energy = self._prior_energy(self.position)
-        slope = (self.position - self.rows.prior_mean) @ self.rows.prior_precision
-        own_curvature = self.rows.prior_precision
-        cross_curvature = xp.zeros((), slope.dtype)
+        prior = self.rows.prior
+        energy = prior.energy(self.position)
+        slope = prior.slope(self.position)
+        own_curvature = prior.own_precision[..., None, :, :]
+        cross_curvature = prior.cross_precision
         variances = []
         for index, block in enumerate(self.rows.each(self.target)):
             variances.append(smoothing(block.columns))
@@ -118,7 +116,7 @@ class _Newton:
         share = xp.minimum(0.5 / xp.sqrt(xp.abs(((move @ self.mean_gram) * move).sum(-1)).max(-1) + 1e-30), 1)
         for _ in range(_MOST_RETREATS):
             moved = self.position + share[:, None, None] * move
-            reached = self._prior_energy(moved)
+            reached = self.rows.prior.energy(moved)
             for block, variance in zip(self.rows.each(self.target), variances, strict=True):
                 gaps = block.y - moved @ block.columns.astype(block.y.dtype)
                 sizes = xp.sqrt(gaps * gaps + variance)
@@ -145,7 +143,7 @@ def gaussian_fit(rows: RowBlocks, target: Target, start: NumpyOrJax) -> NewtonGa
     smoothing = joined(xp.stack([newton.normal_covariance] * 2, axis=1), 0 * newton.normal_covariance)
     centre = start
     covariance = smoothing
-    is_done = is_minimum = xp.zeros(len(start), dtype=bool)
+    is_done = xp.zeros(len(start), dtype=bool)
     for count in range(_MOST_GAUSSIAN_STEPS):
         step = newton.step(partial(_own_variances, own_blocks(smoothing).astype(rows.columns.dtype)))
         curvatures = xp.maximum(abs(step.eigenvalues), _LEAST_CURVATURE)
@@ -153,12 +151,11 @@ def gaussian_fit(rows: RowBlocks, target: Target, start: NumpyOrJax) -> NewtonGa
         # A member keeps its result once it is done, so that it does not depend on the rest of its batch.
         centre = xp.where(is_done[:, None, None], centre, newton.position)
         covariance = xp.where(is_done[:, None, None], covariance, fresh)
-        is_minimum = xp.where(is_done, is_minimum, step.eigenvalues[:, 0] > 0)
         is_done = is_done | ((step.fall < 0.01) & (count >= 2))
         if is_done.all():
             break
         smoothing = (smoothing + fresh) / 2
-    return NewtonGaussian(centre=centre, covariance=covariance, settled=bool((is_done & is_minimum).all()))
+    return NewtonGaussian(centre=centre, covariance=covariance)
 
 
 def mode(

@@ -2,31 +2,56 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rqr_jax.core.arrays import Floats, Mask, RowSelection
-from rqr_jax.inference.diagnostics import Checks, crossing_share, ordered, spread_over
+from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
+from rqr_jax.core.checks import column_names, in_fitted_order
+from rqr_jax.core.loss import half_width_of, midpoint_of
+from rqr_jax.inference.diagnostics import Checks, crossing_share, spread_over
 from rqr_jax.inference.pilot.line import as_design
-from rqr_jax.inference.posterior import ENDS, Posterior, RootDraws
+from rqr_jax.inference.posterior import Posterior
+from rqr_jax.inference.prediction import RootMoments
+from rqr_jax.inference.root_draws import ENDS, RootDraws
 from rqr_jax.inference.runner.chains import Chains, Descent
 from rqr_jax.inference.runner.draws import StaticDraws
 from rqr_jax.inference.static import sandwich
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.methods import StaticProblem
+from rqr_jax.inference.static.plan import Planner
+from rqr_jax.kernels.static.row_blocks import root_variances
+from rqr_jax.runtime.chunks import row_chunks
+from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.records import storable
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from rqr_jax.inference.splits import Splits
+
 _CROSSING_DRAWS = 100
 _CROSSING_ROWS = 2000
+# Where the mean half-width is this many of its deviations from zero, no draw is taken to cross.
+_CLEAR_DEVIATIONS = 7
 
 
-def column_names(X: object) -> tuple[str, ...] | None:
-    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+class _Spread(NamedTuple):
+    """Draws (members, draws, columns) of some coefficients, with their mean and covariance."""
+
+    draws: Floats
+    mean: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(cls, draws: Floats) -> Self:
+        mean = draws.mean(1)
+        centred = draws - mean[:, None]
+        return cls(draws=draws, mean=mean, covariance=centred.mT @ centred / draws.shape[1])
+
+    def variances(self, columns: Floats) -> Floats:
+        return np.abs(root_variances(columns, self.covariance))
 
 
 @storable("static-posterior")
@@ -40,6 +65,7 @@ class StaticPosterior(Posterior):
     coordinates: Coordinates
     mean_row: Floats
     adjustable: bool
+    has_default_prior: bool
 
     @property
     def exact(self) -> bool:
@@ -69,8 +95,8 @@ class StaticPosterior(Posterior):
         targets = self.targets
         y = np.nan_to_num(targets.y - self.X @ self.coordinates.origin)
         adjusted = []
-        for draws, tilt, checks in zip(self._aligned, targets.tilts, self.checks, strict=True):
-            if not checks.runaway and np.isfinite(checks.width):
+        for draws, tilt, checks in zip(self._aligned, targets.row_tilts, self.checks, strict=True):
+            if sandwich.suits(checks):
                 draws = sandwich.adjusted(draws, self.X, self.coordinates, y, targets.weights, tilt, targets.coverage)
             adjusted.append(draws)
         return np.stack(adjusted)
@@ -89,8 +115,14 @@ class StaticPosterior(Posterior):
     def without_rows(self) -> Self:
         """The same draws with none of the fitted rows, so that a saved file reveals none."""
         targets = self.targets
-        rate = np.asarray(targets.rate.mean())
-        empty = replace(targets, y=targets.y[:0], rate=rate, tilts=targets.mean_tilts[:, None])
+        empty = replace(
+            targets,
+            y=targets.y[:0],
+            rate=np.asarray(targets.rate.mean()),
+            tilts=targets.mean_tilts[:, None],
+            tilt_scale=None,
+            request=None,
+        )
         # The sandwich needs the rows, so the draws are kept as they are and no longer adjusted.
         return replace(self, X=self.X[:0].copy(), targets=empty, adjustable=False)
 
@@ -99,21 +131,15 @@ class StaticPosterior(Posterior):
             raise ValueError("This posterior was saved without its rows. Pass X, or fit it again to resume.")
         return self.X
 
-    def _new_rows(self, X: ArrayLike) -> Floats:
-        design = as_design(X)
-        names = column_names(X)
-        if names is not None and self.names is not None and names != self.names:
-            if absent := [name for name in self.names if name not in names]:
-                raise ValueError(f"X lacks the fitted column(s) {absent}.")
-            return design[:, [names.index(name) for name in self.names]]
+    def _design(self, X: ArrayLike | None) -> Floats:
+        if X is None:
+            return self._fitted_rows()
+        design = in_fitted_order(as_design(X), column_names(X), self.names)
         if design.shape[1] != self.X.shape[1]:
             raise ValueError(f"X must have the {self.X.shape[1]} fitted columns; got {design.shape[1]}.")
         return design
 
-    def _roots(self, X: ArrayLike | None, adjust: bool) -> RootDraws:
-        design = self._fitted_rows() if X is None else self._new_rows(X)
-        positions = self._adjusted if adjust and self.adjustable else self._aligned
-
+    def _draws_at(self, design: Floats, positions: Floats) -> RootDraws:
         def at(member: int, rows: RowSelection) -> Floats:
             part = design[rows]
             draws = positions[member]
@@ -122,13 +148,78 @@ class StaticPosterior(Posterior):
             values += (part @ self.coordinates.origin)[:, None]
             return values.reshape(len(part), 2, *draws.shape[:2]).transpose(2, 3, 1, 0)
 
-        return RootDraws(rows=len(design), at=at)
+        return RootDraws(shape=positions.shape[:3], rows=len(design), at=at)
+
+    def _roots(self, X: ArrayLike | None, adjust: bool = False) -> RootDraws:
+        design = self._design(X)
+        if not (adjust and self.adjustable):
+            return self._draws_at(design, self._aligned)
+        return self._draws_at(design, self._adjusted)._replace(mean_widths=2 * self._moments_at(design).half_width)
+
+    def _moments(self, X: ArrayLike | None) -> RootMoments:
+        return self._moments_at(self._design(X))
+
+    def _moments_at(self, design: Floats) -> RootMoments:
+        """From the coefficients' moments. The draws themselves are read only at rows where some may cross."""
+        draws = self._aligned.reshape(self.targets.members, -1, 2, design.shape[1])
+        midpoints = _Spread.of(np.asarray(midpoint_of(draws)))
+        half_widths = _Spread.of(np.asarray(half_width_of(draws)))
+        moments = RootMoments(*np.empty((3, len(draws), len(design))))
+        for rows in row_chunks(len(design), len(draws) * design.shape[1]):
+            columns = (design[rows] @ self.coordinates.basis).T
+            moments.midpoint[:, rows] = midpoints.mean @ columns + design[rows] @ self.coordinates.origin
+            moments.variance[:, rows] = midpoints.variances(columns)
+            half_width = np.abs(half_widths.mean @ columns)
+            may_cross = half_width**2 < _CLEAR_DEVIATIONS**2 * half_widths.variances(columns)
+            for member, some in enumerate(map(np.flatnonzero, may_cross)):
+                for chunk in row_chunks(len(some), 16 * draws.shape[1]):
+                    half_width[member, some[chunk]] = np.abs(half_widths.draws[member] @ columns[:, some[chunk]]).mean(
+                        0
+                    )
+            moments.half_width[:, rows] = half_width
+        return moments
+
+    def _predicted_at(self, rows: Indices) -> Floats:
+        return self._predicted(self._moments_at(self.X[rows]))
+
+    def _splits(
+        self,
+        folds: int | ArrayLike,
+        clusters: ArrayLike | None,
+        origins: int | ArrayLike | None,
+        horizon: int,
+        seed: int,
+    ) -> "Splits":
+        if origins is not None:
+            raise ValueError("origins is for dynamic roots. For static ones, pass each row's fold as folds=.")
+        return super()._splits(folds, clusters, origins, horizon, seed)
+
+    def _refitted(self, training: Mask) -> list[Self]:
+        """The default prior, and the rates and tilts that come with it, are planned again from each fold's rows."""
+        targets = self.targets
+        schedule = self.chains.schedule
+        members = targets.members
+        schedule.check_stored_size(len(training) * members, self._fold_draws, 2 * self.X.shape[1] * 8)
+        folds = [targets.only(kept) for kept in training]
+        coordinates = self.coordinates
+        with schedule.precision(), blas_threads_for(self.X.size * self.X.shape[1]):
+            if self.has_default_prior and targets.request is not None:
+                planners = (Planner(self.X, fold.y, self.coverage, None, targets.request) for fold in folds)
+                plans = [planner.plan(targets.restraint) for planner in planners]
+                folds = [plan.targets for plan in plans]
+                coordinates = coordinates.with_priors_of([plan.coordinates for plan in plans for _ in range(members)])
+            start = np.tile(self._aligned.mean((1, 2)), (len(folds), 1, 1))
+            starts = np.repeat(start[:, None], schedule.chains, axis=1)
+            problem = StaticProblem(
+                X=self.X, targets=targets.stacked(folds), coordinates=coordinates, schedule=schedule
+            )
+            chains = problem.fit(self.method, starts, self._fold_draws)
+        return [
+            replace(self, chains=part, targets=fold) for part, fold in zip(chains.split(len(folds)), folds, strict=True)
+        ]
 
     def _watched(self, member: int) -> Floats:
-        if len(self.X):
-            return super()._watched(member)
-        roots = self._roots(self.mean_row[None], adjust=False)
-        return np.concatenate(ordered(roots.at(member, slice(None))), axis=-1)
+        return super()._watched(member) if len(self.X) else self._roots(self.mean_row[None]).at(member, slice(None))
 
     def _parameters(self) -> dict[str, "xr.DataArray"]:
         parameters = {"coefficients": self.coefficients} | super()._parameters()

@@ -1,4 +1,4 @@
-"""Priors on a root's coefficients. Both roots get the same one."""
+"""Priors on the roots' coefficients: one that each root has by itself, or one on their midpoint and half-width."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import as_finite, as_positive, check_positive_number, one_or_each
 from rqr_jax.inference.pilot.line import Pilot
 from rqr_jax.kernels import Shrinkage
+from rqr_jax.kernels.static.prior import GaussianLaw, RootPrior
 from rqr_jax.runtime.kernel_arrays import rounded
 
 
@@ -61,6 +62,24 @@ class Gaussian:
         if len(factor) != columns:
             raise ValueError(f"X has {columns} columns, and the prior's covariance is {factor.shape}.")
         return one_or_each("mean", as_finite("mean", self.mean), columns, "column"), factor
+
+
+@dataclass(frozen=True)
+class JointPrior:
+    """The roots are ``X(m ∓ h)``, with independent priors on the ``midpoint`` m and the ``half_width`` h.
+
+    Each is a `Ridge` or a `Gaussian`. A half-width that is held well above zero keeps the roots from crossing.
+
+    >>> prior = JointPrior(midpoint=Ridge(10.0), half_width=Gaussian([1.6, 0.0], 0.1 * np.eye(2)))
+    """
+
+    midpoint: Ridge | Gaussian
+    half_width: Ridge | Gaussian
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, Ridge | Gaussian):
+                raise ValueError(f"{name} must be rqr.Ridge or rqr.Gaussian; got {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -120,22 +139,49 @@ class Horseshoe:
         )
 
 
-class StandardizedPrior(NamedTuple):
-    """``exp(−|factor·d − shift|²/2)``, where ``d`` is a root's distance from the pilot's mean line.
+Prior = Ridge | Gaussian | JointPrior | Horseshoe
 
-    ``d`` is in the pilot's standardized coefficients.
-    """
 
+class FactoredLaw(NamedTuple):
+    """``exp(−|factor·(b − mean)|²/2)``. A factor survives collinear columns, where a covariance would not."""
+
+    mean: Floats
     factor: Floats
-    shift: Floats
+
+    def of(self, origin: Floats, basis: Floats) -> GaussianLaw:
+        """The law of ``z``, where ``b = origin + basis @ z``."""
+        factor = self.factor @ basis
+        return GaussianLaw(mean=np.linalg.solve(basis, self.mean - origin), precision=factor.T @ factor)
 
 
-def standardized_prior(prior: Ridge | Gaussian | None, pilot: Pilot) -> StandardizedPrior:
+class StandardizedPrior(NamedTuple):
+    """A `RootPrior` on the coefficients of a `StandardizedDesign`."""
+
+    location: FactoredLaw
+    half_width: FactoredLaw | None = None
+
+    def of(self, origin: Floats, basis: Floats) -> RootPrior:
+        half_width = None if self.half_width is None else self.half_width.of(0 * origin, basis)
+        return RootPrior(location=self.location.of(origin, basis), half_width=half_width)
+
+
+def check_prior(prior: object) -> None:
+    if not (prior is None or isinstance(prior, Prior) or (isinstance(prior, str) and prior == "independent")):
+        raise ValueError(
+            f"prior must be None, 'independent', rqr.JointPrior, rqr.Ridge, rqr.Gaussian or rqr.Horseshoe; got {prior!r}."
+        )
+
+
+def standardized_prior(prior: Ridge | Gaussian | JointPrior | str, pilot: Pilot) -> StandardizedPrior:
     to_raw = pilot.design.to_raw
-    if prior is None:
+
+    def factored(law: Ridge | Gaussian) -> FactoredLaw:
+        mean, root = law.mean_and_factor(len(to_raw))
+        return FactoredLaw(mean=np.linalg.solve(to_raw, mean), factor=np.linalg.solve(root, to_raw))
+
+    if isinstance(prior, str):
         factor = np.linalg.inv(np.linalg.cholesky(pilot.standardized_prior_covariance))
-        return StandardizedPrior(factor=factor, shift=np.zeros(len(to_raw)))
-    if not isinstance(prior, Ridge | Gaussian):
-        raise ValueError(f"prior must be None, rqr.Ridge, rqr.Gaussian or rqr.Horseshoe; got {prior!r}.")
-    mean, root = prior.mean_and_factor(len(to_raw))
-    return StandardizedPrior(factor=np.linalg.solve(root, to_raw), shift=np.linalg.solve(root, mean - pilot.prior_mean))
+        return StandardizedPrior(location=FactoredLaw(mean=pilot.mean_fit.coefficients, factor=factor))
+    if isinstance(prior, JointPrior):
+        return StandardizedPrior(location=factored(prior.midpoint), half_width=factored(prior.half_width))
+    return StandardizedPrior(location=factored(prior))

@@ -4,18 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.core.checks import as_response, check_choice, check_coverage, warn_if_reordered
+from rqr_jax.core.checks import as_response, check_choice, check_coverage, column_names, warn_if_reordered
+from rqr_jax.inference.fitting import DEFAULT_DRAWS, Latitude, checked_fit
 from rqr_jax.inference.pilot.line import Pilot, as_design
-from rqr_jax.inference.posterior import checked_fit
-from rqr_jax.inference.rates import LearnedRate, RateRequest, rate_request
+from rqr_jax.inference.rates import LearnedRate, RateRequest
+from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.runner.checkpoint import checkpointing
 from rqr_jax.inference.runner.schedule import Schedule
 from rqr_jax.inference.static import newton
-from rqr_jax.inference.static.coordinates import Coordinates
-from rqr_jax.inference.static.methods import METHODS, StaticProblem
-from rqr_jax.inference.static.posterior import StaticPosterior, column_names
-from rqr_jax.inference.static.priors import Gaussian, Horseshoe, Ridge, standardized_prior
-from rqr_jax.inference.targets import Targets, as_start, is_tilted
+from rqr_jax.inference.static.methods import METHODS, StaticProblem, automatic_methods
+from rqr_jax.inference.static.plan import GivenPrior, Planner, plan_with_prior
+from rqr_jax.inference.static.posterior import StaticPosterior
+from rqr_jax.inference.static.priors import Gaussian, Horseshoe, check_prior
+from rqr_jax.inference.targets import Request, Targets, as_start
 from rqr_jax.runtime.kernel_arrays import rounded
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.atomic import FilePath
@@ -24,27 +25,17 @@ from rqr_jax.storage.atomic import FilePath
 _MOST_GRID_STEPS = 10
 
 
-def _set_up(pilot: Pilot, prior: Ridge | Gaussian | Horseshoe | None, targets: Targets) -> tuple[Coordinates, Floats]:
-    """The kernels' coordinates, and in them each member's start (members, 1, 2, columns)."""
-    start = pilot.standardized_start(targets.mean_tilts)[:, None]
-    if isinstance(prior, Horseshoe):
-        coordinates = Coordinates.columnwise(pilot, prior.shrinkage(pilot, targets.y))
-        return coordinates, coordinates.position(start @ pilot.design.to_raw.T)
-    mean_rate = targets.weights.mean(where=targets.weights > 0)
-    coordinates, whiten = Coordinates.whitening(pilot, mean_rate, standardized_prior(prior, pilot))
-    return coordinates, (start - pilot.mean_fit.coefficients) @ whiten.T
-
-
 def grid_modes(pilot: Pilot, X: Floats, y: Floats, rate: Floats, prior: Gaussian, tilts: Floats) -> Floats:
     """Each tilt's coefficients (tilts, 2, columns), with no checks, for comparing tilts.
 
     The loss stays smoothed over a posterior deviation, as it is for a posterior mean.
     """
-    targets = Targets.resolved(y, pilot.noise, RateRequest(given=rate), automatic_rate=pilot.rate, tilts=tilts)
-    coordinates, start = _set_up(pilot, prior, targets)
-    blocks, target = coordinates.standardized(X, targets)
-    mode = newton.mode(blocks, target, rounded(start[:, 0], "float64"), least=1.0, most_steps=_MOST_GRID_STEPS)
-    return coordinates.coefficients(mode.position)
+    request = Request(tilt=tilts, is_grid=True, rate=RateRequest(given=rate))
+    targets = Targets.resolved(y, pilot.noise, request, Restraint(), automatic_rate=pilot.rate)
+    plan = plan_with_prior(pilot, prior, targets)
+    blocks, target = plan.coordinates.standardized(X, targets)
+    mode = newton.mode(blocks, target, rounded(plan.start, "float64"), least=1.0, most_steps=_MOST_GRID_STEPS)
+    return plan.coordinates.coefficients(mode.position)
 
 
 def sample_static(
@@ -56,10 +47,10 @@ def sample_static(
     tilts: ArrayLike | None = None,
     rate: ArrayLike | LearnedRate = "auto",
     rates: ArrayLike | None = None,
-    prior: Ridge | Gaussian | Horseshoe | None = None,
+    prior: GivenPrior | None = None,
     method: str = "auto",
     chains: int = 4,
-    draws: int = 1000,
+    draws: int | None = None,
     warmup: int | None = None,
     thin: int = 1,
     init: ArrayLike | Pilot | None = None,
@@ -67,9 +58,9 @@ def sample_static(
     dtype: DTypeLike = "float64",
     checkpoint: FilePath | None = None,
 ) -> StaticPosterior:
-    """Sample ``prior(β₁)·prior(β₂)·exp(−Σᵢ rateᵢ·loss(yᵢ, xᵢᵀβ₁, xᵢᵀβ₂))``.
+    """Sample ``prior(β₁, β₂)·exp(−Σᵢ rateᵢ·loss(yᵢ, xᵢᵀβ₁, xᵢᵀβ₂))``.
 
-    No intercept is added and nothing is calibrated. A `FitWarning` says when chains disagree, the roots
+    No intercept is added and nothing is calibrated. A `FitWarning` says when the chains mix badly, the roots
     cross or a root runs away.
 
     Args:
@@ -77,13 +68,17 @@ def sample_static(
         y: (rows,), with NaN for a missing response.
         coverage: the share of responses that the interval should hold.
         tilt: in the units of ``y``: a number, one value per row, or the pilot's "shortest" or "equal-tailed".
+            Under the default prior, a number is the mean of row tilts that follow the pilot's scale.
         tilts: a grid instead, shaped (tilts,) or (tilts, rows).
         rate: in units of ``1/y²``: a number, one value per row, "auto" for the pilot's, or a `LearnedRate`.
         rates: a grid of numbers instead, which is crossed with any grid of tilts.
-        prior: `Ridge`, `Gaussian` or `Horseshoe`. The default is weak, and centred and scaled by the pilot.
-        method: "hmc", "gibbs" or "nuts", all exact; "auto" for the quicker of the first two; "vb", which
+        prior: by default, one on the midpoint and the half-width, around a location–scale pilot. `JointPrior` is
+            your own of that kind. `Ridge`, `Gaussian` and `Horseshoe` give each root the same prior by itself, as
+            the paper does, and "independent" is a weak one of those around `rqr.pilot`.
+        method: "hmc", "gibbs" or "nuts", all exact; "auto" for whichever of the first two mixes; "vb", which
             is approximate; or "map" for the mode alone.
-        chains, draws, warmup, thin: each chain drops ``warmup`` sweeps, then keeps one in ``thin``.
+        chains, draws, warmup, thin: each chain drops ``warmup`` sweeps, then keeps one in ``thin``. By default it
+            keeps 1,000 draws, and "auto" thins up to 8 times as much if the chains need that to mix.
         init: coefficients (2, columns) or (chains, 2, columns), in place of the ordered pilot interval.
         seed: the same seed gives the same draws.
         dtype: of the sampler, "float64" or "float32". Results are float64.
@@ -102,36 +97,49 @@ def sample_static(
     response = as_response(y, len(design))
     check_choice("method", method, METHODS)
     schedule = Schedule.checked(chains=chains, warmup=warmup, thin=thin, seed=seed, dtype=dtype)
-    draws = schedule.checked_draws(draws)
-    request = rate_request(rate, rates, len(response), is_tilted(tilt, tilts), method)
+    count = schedule.checked_draws(DEFAULT_DRAWS if draws is None else draws)
+    request = Request.checked(tilt, tilts, rate, rates, len(response), method)
+    check_prior(prior)
     if isinstance(prior, Horseshoe):
-        prior.check_proper(is_tilted(tilt, tilts), method)
+        prior.check_proper(request.is_tilted, method)
+    if init is not None:
+        init = as_start(init.coefficients if isinstance(init, Pilot) else init, schedule.chains, design.shape[1])
 
-    def fit(targets: Targets) -> StaticPosterior:
-        coordinates, start = _set_up(pilot, prior, targets)
-        if init is not None:
-            given = init.coefficients if isinstance(init, Pilot) else init
-            start = coordinates.position(as_start(given, schedule.chains, design.shape[1]))
+    def run(restraint: Restraint, method: str) -> StaticPosterior:
+        targets, coordinates, start = first_plan if restraint == Restraint() else planner.plan(restraint)
+        start = start[:, None] if init is None else coordinates.position(np.asarray(init))
         starts = np.broadcast_to(rounded(start, "float64"), (targets.members, schedule.chains, *start.shape[-2:]))
         problem = StaticProblem(X=design, targets=targets, coordinates=coordinates, schedule=schedule)
-        used_method, fitted = problem.fit(method, starts, draws, own_start=init is not None)
         observed = targets.weights > 0
         return StaticPosterior(
-            method=used_method,
+            method=method,
             targets=targets,
-            chains=fitted,
+            chains=problem.fit(method, starts, count, own_start=init is not None),
             checks=(),
             X=design,
             names=column_names(X),
             coordinates=coordinates,
             mean_row=observed @ design / observed.sum(),
-            adjustable=request.is_auto and used_method != "vb" and not isinstance(prior, Horseshoe),
+            adjustable=request.rate.is_auto and method not in ("vb", "map") and not isinstance(prior, Horseshoe),
+            has_default_prior=prior is None,
         )
 
-    with schedule.precision(), checkpointing(checkpoint), blas_threads_for(design.size * design.shape[1]):
-        weights = request.given if request.given is not None and request.given.ndim else None
-        pilot = Pilot(design, response, coverage, weights, sparse=isinstance(prior, Horseshoe))
-        targets = Targets.resolved(response, pilot.noise, request, automatic_rate=pilot.rate, tilt=tilt, tilts=tilts)
+    with (
+        schedule.precision(),
+        checkpointing(checkpoint) as has_independent_default,
+        blas_threads_for(design.size * design.shape[1]),
+    ):
+        prior = "independent" if prior is None and has_independent_default else prior
+        planner = Planner(design, response, coverage, prior, request)
+        planner.pilot.warn_if_no_constant(stacklevel=2)
+        first_plan = planner.plan(Restraint())
         if method != "map":
-            schedule.check_stored_size(targets.members, draws, 2 * design.shape[1] * 8)
-        return checked_fit(fit, targets, tilt)
+            schedule.check_stored_size(first_plan.targets.members, count, 2 * design.shape[1] * 8)
+        starts_differ = init is not None and init.ndim == 3 and bool(np.ptp(init, axis=0).any())
+        automatic = automatic_methods(first_plan.targets, first_plan.coordinates, starts_differ)
+        latitude = Latitude(
+            methods=automatic if method == "auto" else [method],
+            may_lengthen=method == "auto" and draws is None,
+            may_stiffen=prior is None and init is None,
+        )
+        return checked_fit(run, latitude, request.placement)

@@ -10,10 +10,11 @@ from rqr_jax import kernels
 from rqr_jax.core.target import Target
 from rqr_jax.inference.runner.chains import HmcGuide
 from rqr_jax.inference.runner.draws import StaticDraws
-from rqr_jax.inference.runner.programs import Inputs, Sampler
+from rqr_jax.inference.runner.programs import Inputs, OwnModel, Sampler, by_member
 from rqr_jax.inference.runner.schedule import Schedule
 from rqr_jax.kernels.nuts import NutsState
 from rqr_jax.kernels.static.gibbs import GibbsState
+from rqr_jax.kernels.static.gram import lay_out
 from rqr_jax.kernels.static.hmc import HmcState, screened_hmc
 from rqr_jax.kernels.static.horseshoe import HorseshoeState
 from rqr_jax.kernels.static.row_blocks import RowBlocks
@@ -58,7 +59,7 @@ def _whole_state(model: PyTree, state: VbState) -> VbState:
 @jax.jit
 def _linear_roots(rows: RowBlocks) -> kernels.LinearRoots:
     X = rows.columns.mT.reshape(rows.y.size, -1).astype(rows.y.dtype)
-    return kernels.make_regression(X, rows.prior_precision, rows.prior_mean)
+    return kernels.LinearRoots(columns=X.T, layout=lay_out(X), prior=rows.prior)
 
 
 def for_set_up(arrays: _Tree) -> _Tree:
@@ -78,6 +79,9 @@ def every_row_sampler(
     """Gibbs, NUTS or variational Bayes, each of which visits every row at every step."""
     roots = _linear_roots(on_device(rows, schedule.dtype))
     inputs = Inputs(model=roots, target=on_device(target, schedule.dtype), rows=rows.y.size)
+    if rows.prior.varies_by_member:
+        own = OwnModel(target=by_member(target), fields={"prior": rows.prior})
+        inputs = inputs._replace(target=on_device(own, schedule.dtype))
     if shrinkage is not None:
         model = _HorseshoeModel(roots=roots, shrinkage=on_device(shrinkage, schedule.dtype))
         return Sampler(build=_horseshoe, record=_record), inputs._replace(model=model)

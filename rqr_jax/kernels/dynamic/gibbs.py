@@ -72,7 +72,7 @@ def dynamic_gibbs(model: Paths, target: Target, interweave: bool = True) -> Kern
         scales = state.scales
         scaled = model.with_scales(scales)
         paths, info = gibbs_sweep(
-            sweep_key, target, state.paths, model.values, lambda key, sites, own: needed(scaled.solve(sites, key))
+            sweep_key, target, state.paths, model.values, lambda key, turn: needed(scaled.solve(turn.sites, key))
         )
         if scales is not None:
             paths, scales = scale_updates.draw_conjugate(conjugate_key, model, paths, scales)

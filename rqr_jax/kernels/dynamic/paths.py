@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float, PRNGKeyArray
 
-from rqr_jax.core.arrays import NumpyOrJax, PerRow
+from rqr_jax.core.arrays import BothRoots, NumpyOrJax, PerRow
 from rqr_jax.core.latent import standard_normal
 from rqr_jax.core.sites import Sites
 from rqr_jax.core.target import GammaLaw, Target
@@ -65,9 +65,12 @@ class Paths(NamedTuple):
         gains, W = discounted_gains(self.system, precision, self.discounts, self.live)
         return replace(self.system, noise=Matrices(_factors(W))), gains, W[self.last_time]
 
-    def solve(self, sites: Sites, key: PRNGKeyArray | None = None) -> Path:
-        """The mean of the path given the sites, or with a ``key`` an exact draw of it."""
-        system, gains, last_W = self._filter(sites.precision)
+    def solve(self, sites: Sites, key: PRNGKeyArray | None = None, gains: Gains | None = None) -> Path:
+        """The mean of the path given the sites, or with a ``key`` an exact draw of it.
+
+        Under a frozen ``W``, sites of one precision can share their ``gains``.
+        """
+        system, gains, last_W = self._filter(sites.precision) if gains is None else (self.system, gains, None)
         rows, states = system.f.shape
         shocks = jnp.zeros((rows + 1, states), system.f.dtype)
         if key is not None:
@@ -85,14 +88,19 @@ class Paths(NamedTuple):
 
     def through(self, position: ArrayLike, target: Target) -> Path:
         """Both roots' paths, stacked: the ones nearest to the values ``position`` that the prior allows."""
-        position = jnp.asarray(position, self.live.dtype)
-        rows = len(self.live)
-        if position.shape != (2, rows) or target.y.shape != (rows,):
-            raise ValueError(
-                f"With {rows} rows, y must have shape ({rows},) and position (2, {rows}); got {target.y.shape} "
-                f"and {position.shape}."
-            )
-        return jax.vmap(lambda values: self.solve(Sites.observing(values, target.rate)))(position)
+        roots = checked_values(self, position, target)
+        return jax.vmap(lambda values: self.solve(Sites.observing(values, target.rate)))(roots)
+
+
+def checked_values(model: Paths, position: ArrayLike, target: Target) -> BothRoots:
+    position = jnp.asarray(position, model.live.dtype)
+    rows = len(model.live)
+    if position.shape != (2, rows) or target.y.shape != (rows,):
+        raise ValueError(
+            f"With {rows} rows, y must have shape ({rows},) and position (2, {rows}); got {target.y.shape} "
+            f"and {position.shape}."
+        )
+    return position
 
 
 def _by_time(name: str, given: ArrayLike, shape: tuple[int, ...], rows: int, dtype: DTypeLike) -> NumpyOrJax:

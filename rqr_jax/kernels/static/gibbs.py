@@ -7,11 +7,10 @@ from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
 from rqr_jax.core.arrays import Scalar
-from rqr_jax.core.sites import Sites
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import Kernel, make_kernel
 from rqr_jax.kernels.static.linear_roots import BothCoefficients, Coefficients, LinearRoots
-from rqr_jax.kernels.sweep import SweepInfo, gibbs_sweep, starting_rate_factor
+from rqr_jax.kernels.sweep import SweepInfo, Turn, gibbs_sweep, starting_rate_factor
 from rqr_jax.storage.records import storable
 
 
@@ -22,9 +21,9 @@ class GibbsState(NamedTuple):
 
 
 def static_gibbs(model: LinearRoots, target: Target) -> Kernel[GibbsState, SweepInfo]:
-    """An exact sampler of ``prior(β₁)·prior(β₂)·exp(−Σ rate·loss)``, with positions (2, columns).
+    """An exact sampler of ``prior(β₁, β₂)·exp(−Σ rate·loss)``, with positions (2, columns).
 
-    The labels swap at random, so read the roots through `rqr.order`.
+    Under independent priors the labels swap at random, so read the roots through `rqr.order`.
 
     >>> import jax.numpy as jnp
     >>> from rqr_jax import kernels
@@ -38,11 +37,11 @@ def static_gibbs(model: LinearRoots, target: Target) -> Kernel[GibbsState, Sweep
     def init(position: ArrayLike, key: PRNGKeyArray | None = None) -> GibbsState:
         return GibbsState(position=model.checked_position(position, target.y), rate_factor=starting_rate_factor(target))
 
-    def draw(key: PRNGKeyArray, sites: Sites, own: Coefficients) -> Coefficients:
-        return model.solve(sites, jax.random.normal(key, own.shape, own.dtype))
+    def draw(key: PRNGKeyArray, turn: Turn[Coefficients]) -> Coefficients:
+        return model.solve(turn, jax.random.normal(key, turn.own.shape, turn.own.dtype))
 
     def step(key: PRNGKeyArray, state: GibbsState) -> tuple[GibbsState, SweepInfo]:
-        position, info = gibbs_sweep(key, target, state.position, model.values, draw)
+        position, info = gibbs_sweep(key, target, state.position, model.values, draw, swaps=not model.prior.is_joint)
         return GibbsState(position=position, rate_factor=info.rate_factor), info
 
     return make_kernel(init, step)

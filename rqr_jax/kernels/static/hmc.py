@@ -1,6 +1,5 @@
 """Exact HMC for static roots, which visits only the rows near a root."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,21 +12,17 @@ from jaxtyping import Bool, Int, PRNGKeyArray
 
 from rqr_jax.core.arrays import Scalar
 from rqr_jax.core.target import Target
-from rqr_jax.kernels.base import Kernel, in_any_chain, make_kernel, select
+from rqr_jax.kernels.base import Kernel, make_kernel, select
 from rqr_jax.kernels.static.linear_roots import BothCoefficients, LinearRoots
 from rqr_jax.kernels.static.row_blocks import RowBlocks
 from rqr_jax.kernels.static.screen import Screen, Whitened
 from rqr_jax.kernels.static.screening import VisitedRows, make_screen
-from rqr_jax.kernels.static.step_size import Tuning
+from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, quarter_turn, tuned
 from rqr_jax.storage.records import storable
 
 if TYPE_CHECKING:
     from blackjax.mcmc.integrators import Integrator, IntegratorState
 
-# A quarter turn of a standard normal's dynamics gives an independent draw.
-QUARTER_TURN = math.pi / 2
-_MOST_STEPS = 48
-_JITTER = 0.25
 _BLURRED_STEPS = 2.0
 
 
@@ -73,20 +68,6 @@ def _split_integrator(energy: Callable[[Whitened], tuple[Scalar, Whitened]], kin
     return step
 
 
-def _tuned(state: HmcState, acceptance_rate: Scalar, warmup: ArrayLike) -> HmcState:
-    """The state with a new step size, if the step that it has just taken was one of the warm-up's."""
-    is_warming_up = state.age <= warmup
-
-    def tune(before: tuple[Scalar, Tuning]) -> tuple[Scalar, Tuning]:
-        tuning = state.tuning.updated(acceptance_rate)
-        step_size = jnp.minimum(tuning.step_size(is_final=state.age >= warmup), 1.2 * QUARTER_TURN)
-        return select(is_warming_up, (step_size, tuning), before)
-
-    before = state.step_size, state.tuning
-    step_size, tuning = jax.lax.cond(in_any_chain(is_warming_up), tune, lambda before: before, before)
-    return state._replace(step_size=step_size, tuning=tuning)
-
-
 def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel[HmcState, HmcInfo]:
     """BlackJAX's HMC on the near rows proposes, and the exact energy accepts or rejects: delayed acceptance."""
     from blackjax.mcmc import hmc  # Slow to load, and the other kernels do without it.
@@ -102,7 +83,7 @@ def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel[H
         one = None if screen.rate_posterior is None else jnp.ones((), dtype)
         # The first step stands still and is always accepted, which evaluates the density with no second program.
         infinity = jnp.full((), jnp.inf, dtype)
-        step_size = jnp.full((), QUARTER_TURN / 4, dtype)
+        step_size = jnp.full((), FIRST_STEP_SIZE, dtype)
         return HmcState(
             position=position,
             point=HmcPoint(z=z, logdensity=-infinity, gradient=jnp.zeros_like(z), far_energy=infinity, gamma_rate=one),
@@ -115,15 +96,13 @@ def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel[H
     def step(key: PRNGKeyArray, state: HmcState) -> tuple[HmcState, HmcInfo]:
         propose_key, uniform_key, rate_key = jax.random.split(key, 3)
         jitter, chance = jax.random.uniform(uniform_key, (2,), dtype)
-        steps = jnp.minimum(jnp.ceil(QUARTER_TURN / state.step_size), _MOST_STEPS)
-        usual_size = jnp.minimum(state.step_size, QUARTER_TURN / steps)
-        size = usual_size * (1 + _JITTER * (2 * jitter - 1)) * (state.age > 0)
-        steps = steps.astype(jnp.int32)
+        turn = quarter_turn(state.step_size, jitter)
+        size = turn.size * (state.age > 0)
 
         point = state.point
         current = hmc.HMCState(position=point.z, logdensity=point.logdensity, logdensity_grad=point.gradient)
-        near_energy = partial(screen.near_energy, blur=_BLURRED_STEPS * usual_size)
-        proposed, info = propose(propose_key, current, near_energy, size, jnp.ones_like(point.z), steps)
+        near_energy = partial(screen.near_energy, blur=_BLURRED_STEPS * turn.usual_size)
+        proposed, info = propose(propose_key, current, near_energy, size, jnp.ones_like(point.z), turn.steps)
 
         exact = screen.exact_energy(rows, proposed.position)
         candidate = HmcPoint(
@@ -140,10 +119,18 @@ def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel[H
         rate_factor = None
         if screen.rate_posterior is not None and point.gamma_rate is not None:
             rate_factor = jax.random.gamma(rate_key, screen.rate_posterior.shape, dtype=dtype) / point.gamma_rate
-        new = state._replace(position=screen.position(point.z), point=point, rate_factor=rate_factor, age=state.age + 1)
-        new = _tuned(new, info.acceptance_rate, warmup)
+        age = state.age + 1
+        step_size, tuning = tuned(state.step_size, state.tuning, info.acceptance_rate, age, warmup)
+        new = HmcState(
+            position=screen.position(point.z),
+            point=point,
+            rate_factor=rate_factor,
+            step_size=step_size,
+            age=age,
+            tuning=tuning,
+        )
         return new, HmcInfo(
-            acceptance_rate=info.acceptance_rate * survival, is_accepted=info.is_accepted & survives, steps=steps
+            acceptance_rate=info.acceptance_rate * survival, is_accepted=info.is_accepted & survives, steps=turn.steps
         )
 
     return make_kernel(init, step)
@@ -175,12 +162,7 @@ def static_hmc(
     covariance = jnp.asarray(covariance, centre.dtype)
     if covariance.shape != (centre.size, centre.size):
         raise ValueError(f"covariance must have shape {(centre.size, centre.size)}; got {covariance.shape}.")
-    rows = RowBlocks(
-        columns=model.columns[None],
-        y=target.y[None],
-        prior_mean=model.prior_mean,
-        prior_precision=model.prior_precision,
-    )
+    rows = RowBlocks(columns=model.columns[None], y=target.y[None], prior=model.prior)
     visited = None if visited_rows is None else VisitedRows(*visited_rows)
     with jax.default_matmul_precision("highest"):
         return screened_hmc(rows, make_screen(rows, target, centre, covariance, visited), warmup)

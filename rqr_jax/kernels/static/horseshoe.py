@@ -9,11 +9,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from rqr_jax.core.arrays import Scalar
-from rqr_jax.core.sites import Sites
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import Kernel, make_kernel
 from rqr_jax.kernels.static.linear_roots import LinearRoots
-from rqr_jax.kernels.sweep import SweepInfo, gibbs_sweep, starting_rate_factor
+from rqr_jax.kernels.static.prior import RootPrior
+from rqr_jax.kernels.sweep import SweepInfo, Turn, gibbs_sweep, starting_rate_factor
 from rqr_jax.storage.records import storable
 
 
@@ -77,6 +77,8 @@ def horseshoe_gibbs(model: LinearRoots, target: Target, prior: Shrinkage) -> Ker
     >>> gibbs.step(jax.random.key(0), gibbs.init(jnp.array([[-1.0, 0], [1.0, 0]])))[0].global_variance.shape
     (2,)
     """
+    if model.prior.is_joint:
+        raise ValueError("The horseshoe needs independent roots. Leave half_width out of make_regression.")
 
     def init(position: ArrayLike, key: PRNGKeyArray | None = None) -> HorseshoeState:
         position = model.checked_position(position, target.y)
@@ -90,11 +92,15 @@ def horseshoe_gibbs(model: LinearRoots, target: Target, prior: Shrinkage) -> Ker
             rate_factor=starting_rate_factor(target),
         )
 
-    def draw(key: PRNGKeyArray, sites: Sites, own: HorseshoeState) -> HorseshoeState:
+    def draw(key: PRNGKeyArray, turn: Turn[HorseshoeState]) -> HorseshoeState:
+        own = turn.own
         normal_key, scale_key = jax.random.split(key)
         precision = prior.shrunk * (1 / (own.global_variance * own.local_variances) + 1 / own.slab_variance)
-        given = model._replace(prior_precision=model.prior_precision + jnp.diag(precision))
-        beta = given.solve(sites, jax.random.normal(normal_key, precision.shape, precision.dtype))
+        law = model.prior.location
+        given = model._replace(prior=RootPrior(law._replace(precision=law.precision + jnp.diag(precision))))
+        beta = given.solve(
+            turn._replace(other=turn.other.position), jax.random.normal(normal_key, precision.shape, precision.dtype)
+        )
         return _draw_scales(scale_key, prior, beta, own)
 
     def step(key: PRNGKeyArray, state: HorseshoeState) -> tuple[HorseshoeState, SweepInfo]:

@@ -9,39 +9,37 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rqr_jax.core.arrays import PerRow, Scalar
-from rqr_jax.core.sites import Sites
 from rqr_jax.kernels.static.gram import StoredProducts, StreamedProducts, lay_out
+from rqr_jax.kernels.static.prior import GaussianLaw, RootPrior
+from rqr_jax.kernels.sweep import Turn
 
 Coefficients = Float[Array, " columns"]
 BothCoefficients = Float[Array, "2 columns"]
 
 
 class LinearRoots(NamedTuple):
-    """A design matrix laid out for speed, and the prior that each root has. See `make_regression`."""
+    """A design matrix laid out for speed, and the roots' prior. See `make_regression`."""
 
     columns: Float[Array, "columns rows"]
     layout: StoredProducts | StreamedProducts
-    prior_mean: Coefficients
-    prior_precision: Float[Array, "columns columns"]
+    prior: RootPrior
 
     def values(self, coefficients: Float[Array, "*roots columns"]) -> Float[Array, "*roots rows"]:
         return coefficients @ self.columns
 
     def prior_energy(self, position: BothCoefficients) -> Scalar:
-        offset = position - self.prior_mean[None]
-        return 0.5 * jnp.sum((offset @ self.prior_precision) * offset)
+        return jnp.asarray(self.prior.energy(position))
 
-    def conditional(self, sites: Sites) -> tuple[Float[Array, "columns columns"], Coefficients]:
-        """``L`` and ``Lᵀ·mean`` for β given the sites, whose precision is ``LLᵀ``."""
-        moments = self.layout.moments(sites)
-        factor = jnp.linalg.cholesky(moments.gram + self.prior_precision, symmetrize_input=False)
-        return factor, solve_triangular(
-            factor, moments.information + self.prior_precision @ self.prior_mean, lower=True
-        )
+    def conditional(self, turn: Turn) -> tuple[Float[Array, "columns columns"], Coefficients]:
+        """``L`` and ``Lᵀ·mean`` for β given the sites and the other root's coefficients. Its precision is ``LLᵀ``."""
+        moments = self.layout.moments(turn.sites)
+        factor = jnp.linalg.cholesky(moments.gram + self.prior.own_precision, symmetrize_input=False)
+        information = moments.information + self.prior.information(turn.root, turn.other)
+        return factor, solve_triangular(factor, information, lower=True)
 
-    def solve(self, sites: Sites, noise: Coefficients | float = 0.0) -> Coefficients:
-        """The mean of β given the sites, or a draw of it when ``noise`` is standard normal."""
-        factor, half = self.conditional(sites)
+    def solve(self, turn: Turn, noise: Coefficients | float = 0.0) -> Coefficients:
+        """The mean of that law, or a draw from it when ``noise`` is standard normal."""
+        factor, half = self.conditional(turn)
         return solve_triangular(factor, half + noise, lower=True, trans="T")
 
     def checked_position(self, position: ArrayLike, y: PerRow) -> BothCoefficients:
@@ -54,19 +52,33 @@ class LinearRoots(NamedTuple):
         return position
 
 
-def make_regression(X: ArrayLike, prior_precision: ArrayLike, prior_mean: ArrayLike = 0.0) -> LinearRoots:
+def _law(name: str, precision: ArrayLike, mean: ArrayLike, X: Array) -> GaussianLaw:
+    columns = X.shape[1]
+    precision = jnp.asarray(precision, X.dtype)
+    if precision.ndim == 0:
+        precision = precision * jnp.eye(columns, dtype=X.dtype)
+    if precision.shape != (columns, columns):
+        raise ValueError(f"{name} must be a number or {columns} × {columns}; got {precision.shape}.")
+    return GaussianLaw(mean=jnp.broadcast_to(jnp.asarray(mean, X.dtype), (columns,)), precision=precision)
+
+
+def make_regression(
+    X: ArrayLike,
+    prior_precision: ArrayLike,
+    prior_mean: ArrayLike = 0.0,
+    *,
+    half_width: tuple[ArrayLike, ArrayLike] | None = None,
+) -> LinearRoots:
     """Prepare ``X`` (rows, columns) once, outside any ``scan``.
 
-    ``prior_precision`` is a matrix, or a number for that multiple of the identity.
+    ``prior_precision`` is a matrix, or a number for that multiple of the identity. Each root has that prior. Given
+    the ``half_width``'s own ``(precision, mean)``, the midpoint has it instead.
     """
     X = jnp.asarray(X) * 1.0
     if X.ndim != 2:
         raise ValueError(f"X must have shape (rows, columns); got {X.shape}.")
-    columns = X.shape[1]
-    precision = jnp.asarray(prior_precision, X.dtype)
-    if precision.ndim == 0:
-        precision = precision * jnp.eye(columns, dtype=X.dtype)
-    if precision.shape != (columns, columns):
-        raise ValueError(f"prior_precision must be a number or {columns} × {columns}; got {precision.shape}.")
-    mean = jnp.broadcast_to(jnp.asarray(prior_mean, X.dtype), (columns,))
-    return LinearRoots(columns=X.T, layout=lay_out(X), prior_mean=mean, prior_precision=precision)
+    prior = RootPrior(
+        location=_law("prior_precision", prior_precision, prior_mean, X),
+        half_width=None if half_width is None else _law("The half-width's precision", *half_width, X),
+    )
+    return LinearRoots(columns=X.T, layout=lay_out(X), prior=prior)

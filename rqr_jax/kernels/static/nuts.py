@@ -12,7 +12,7 @@ from rqr_jax.kernels.static.linear_roots import LinearRoots
 def static_nuts(model: LinearRoots, target: Target, warmup: int = 500) -> Kernel[NutsState, None]:
     """The target of `static_gibbs`, by NumPyro's NUTS. ``init(position, key)`` runs the warm-up."""
     # A dense mass matrix is only as good as the draws that estimate it.
-    dense_mass = warmup >= 20 * len(model.prior_mean)
+    dense_mass = warmup >= 20 * len(model.columns)
     kernel = nuts(target, model.values, model.prior_energy, warmup, dense_mass)
 
     def init(position: ArrayLike, key: PRNGKeyArray) -> NutsState:

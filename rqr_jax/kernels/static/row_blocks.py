@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.core.target import Target
+from rqr_jax.kernels.static.prior import RootPrior
 
 
 class RowBlock(NamedTuple):
@@ -20,12 +21,11 @@ class RowBlock(NamedTuple):
 
 
 class RowBlocks(NamedTuple):
-    """A design in blocks of rows, so that no temporary grows with the rows, and the prior that each root has."""
+    """A design in blocks of rows, so that no temporary grows with the rows, and the roots' prior."""
 
     columns: Float[NumpyOrJax, "blocks columns block"]
     y: Float[NumpyOrJax, "blocks block"]
-    prior_mean: Float[NumpyOrJax, " columns"]
-    prior_precision: Float[NumpyOrJax, "columns columns"]
+    prior: RootPrior
 
     def each(self, target: Target) -> Iterator[RowBlock]:
         count, size = self.y.shape
@@ -46,6 +46,11 @@ def joined(own: NumpyOrJax, cross: NumpyOrJax) -> NumpyOrJax:
     """The symmetric matrix with these `own_blocks`, and ``cross`` between the roots."""
     concat = cross.__array_namespace__().concat
     return concat([concat([own[..., 0, :, :], cross], axis=-1), concat([cross, own[..., 1, :, :]], axis=-1)], axis=-2)
+
+
+def prior_curvature(prior: RootPrior) -> NumpyOrJax:
+    own = prior.own_precision
+    return joined(own.__array_namespace__().stack([own, own], axis=-3), prior.cross_precision)
 
 
 def root_variances(columns: NumpyOrJax, own_covariance: NumpyOrJax) -> NumpyOrJax:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.core.loss import loss_slopes, of_other_root, product_of, product_weights
 from rqr_jax.core.target import GammaLaw, Target
-from rqr_jax.kernels.static.row_blocks import RowBlocks, joined, own_blocks, root_variances
+from rqr_jax.kernels.static.row_blocks import RowBlocks, joined, own_blocks, prior_curvature, root_variances
 from rqr_jax.kernels.static.screen import Patch, Screen
 
 
@@ -122,13 +122,13 @@ def make_screen(
     columns = rows.columns[block, :, place].astype(centre.dtype).mT
     gaps = rows.y[block, place][..., None, :] - centre @ columns
     factor = xp.linalg.cholesky(covariance)
-    prior_slope = (centre - rows.prior_mean) @ rows.prior_precision
+    prior_slope = rows.prior.slope(centre)
     loss_curvature = joined(0 * own, expansion.cross_curvature)
-    prior_curvature = joined(0 * own + rows.prior_precision, 0 * expansion.cross_curvature)
+    curvatures = loss_curvature, prior_curvature(rows.prior)
     within = Patch(
         colour=factor.reshape(*members, 2, size, 2 * size),
         slopes=xp.stack([expansion.slope, prior_slope], axis=-3).reshape(*members, 2, -1) @ factor,
-        curvatures=xp.stack([factor.mT @ loss_curvature @ factor, factor.mT @ prior_curvature @ factor], axis=-3),
+        curvatures=xp.stack([factor.mT @ curvature @ factor for curvature in curvatures], axis=-3),
         table=xp.concat([columns, gaps], axis=-2),
         rates=xp.take_along_axis(expansion.signed_rates, nearest.rows, axis=-1) * nearest.is_kept,
     )

@@ -15,7 +15,8 @@ from rqr_jax.core.sites import Sites, Uncertain
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import DescentInfo, Kernel, make_kernel, refuse_learned_rate
 from rqr_jax.kernels.static.linear_roots import BothCoefficients, Coefficients, LinearRoots
-from rqr_jax.kernels.sweep import alternate, stacked
+from rqr_jax.kernels.static.row_blocks import prior_curvature
+from rqr_jax.kernels.sweep import Turn, alternate, stacked
 
 _BOUND_TOLERANCE = 1e-5
 
@@ -49,7 +50,7 @@ def static_vb(model: LinearRoots, target: Target) -> Kernel[VbState, DescentInfo
     True
     """
     refuse_learned_rate(target, "Variational Bayes")
-    identity = jnp.eye(len(model.prior_mean), dtype=target.y.dtype)
+    identity = jnp.eye(len(model.columns), dtype=target.y.dtype)
 
     def values(root: _Gaussian) -> Uncertain:
         return Uncertain(mean=model.values(root.mean), variance=jnp.sum(model.values(root.factor) ** 2, axis=0))
@@ -60,27 +61,30 @@ def static_vb(model: LinearRoots, target: Target) -> Kernel[VbState, DescentInfo
     def weigh(first: Uncertain, second: Uncertain) -> PerRow:
         return 0.5 / jnp.maximum(target.rate * size(first) * size(second), 1e-20)
 
-    def conditional(sites: Sites) -> _Gaussian:
-        lower, half = model.conditional(sites)
+    def conditional(turn: Turn[_Gaussian]) -> _Gaussian:
+        lower, half = model.conditional(turn._replace(other=turn.other.mean))
         factor = solve_triangular(lower, identity, lower=True)
         return _Gaussian(mean=half @ factor, factor=factor)
 
     def state_at(both: _Gaussian) -> VbState:
         roots = jax.vmap(values)(both)
         losses = smoothed_loss(target.y[None] - roots.mean, jax.vmap(size)(roots), target.coverage, target.tilt)
-        spread = jnp.sum((both.factor @ model.prior_precision) * both.factor) / 2 - len(identity)
+        spread = jnp.sum((both.factor @ model.prior.own_precision) * both.factor) / 2 - len(identity)
         log_sds = jnp.log(jnp.diagonal(both.factor, axis1=1, axis2=2))
-        log_ratio = log_sds.sum() + jnp.linalg.slogdet(model.prior_precision).logabsdet
+        log_ratio = log_sds.sum() + jnp.linalg.slogdet(prior_curvature(model.prior)).logabsdet / 2
         energy = target.rate @ losses + model.prior_energy(both.mean) + spread - log_ratio
         return VbState(position=both.mean, factor=both.factor, energy=energy)
 
     def init(position: ArrayLike, key: PRNGKeyArray | None = None) -> VbState:
-        factor = conditional(Sites(precision=target.rate, information=target.rate)).factor
-        return state_at(_Gaussian(mean=model.checked_position(position, target.y), factor=stacked(factor, factor)))
+        position = model.checked_position(position, target.y)
+        root = _Gaussian(mean=position[0], factor=identity)
+        sites = Sites(precision=target.rate, information=target.rate)
+        factor = conditional(Turn(root=0, sites=sites, own=root, other=root)).factor
+        return state_at(_Gaussian(mean=position, factor=stacked(factor, factor)))
 
     def step(key: PRNGKeyArray | None, state: VbState) -> tuple[VbState, DescentInfo]:
         both = _Gaussian(mean=state.position, factor=state.factor)
-        first, second = alternate(target, both, values, weigh, lambda index, sites, own: conditional(sites))
+        first, second = alternate(target, both, values, weigh, conditional)
         new = state_at(stacked(first, second))
         return new, DescentInfo(state.energy - new.energy < _BOUND_TOLERANCE)
 

@@ -8,9 +8,9 @@ from rqr_jax.calibration.conformal import Intervals
 from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.inference.diagnostics import MOST_CROSSING, crossing_share, ordered
 from rqr_jax.inference.pilot.line import Pilot
-from rqr_jax.inference.static.location_scale import LocationScale
 from rqr_jax.inference.static.sample import grid_modes
 from rqr_jax.tabular.readout.band import band
+from rqr_jax.tabular.readout.location_scale import LocationScale
 from rqr_jax.tabular.readout.problem import ReadoutProblem
 from rqr_jax.tabular.readout.roots import PARALLEL, RootForm, least_half_width
 

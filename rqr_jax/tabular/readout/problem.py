@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rqr_jax.core.arrays import Floats, Indices, RowSelection
-from rqr_jax.inference.static.location_scale import LocationScale
 from rqr_jax.tabular.features import Features
+from rqr_jax.tabular.readout.location_scale import LocationScale
 
 
 class LabelledRows(NamedTuple):

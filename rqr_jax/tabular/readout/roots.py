@@ -10,10 +10,10 @@ from rqr_jax.calibration.conformal import Intervals
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import FitWarning
 from rqr_jax.inference.diagnostics import MOST_CROSSING, ordered
-from rqr_jax.inference.static.location_scale import LocationScale
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.inference.static.sample import sample_static
 from rqr_jax.storage.records import storable
+from rqr_jax.tabular.readout.location_scale import LocationScale
 from rqr_jax.tabular.readout.problem import ReadoutProblem
 
 # A stiff prior keeps the roots parallel, so that they can neither cross nor run away at a few rows.

@@ -1,0 +1,40 @@
+"""The default prior of static roots, on their midpoint and half-width, from the location–scale pilot."""
+
+import numpy as np
+
+from rqr_jax.core.arrays import Floats
+from rqr_jax.inference.pilot.design import StandardizedDesign
+from rqr_jax.inference.pilot.linear_scale import LinearScale
+from rqr_jax.inference.static.priors import FactoredLaw, StandardizedPrior
+
+# The prior's deviations at a typical row, as shares of the pilot's half-width there.
+_HALF_WIDTH_SD = 0.25
+_MIDPOINT_SD = 0.5
+
+
+def _relative_precision(design: StandardizedDesign, half_width: Floats) -> Floats:
+    """The precision under which a line's deviation is about ``half_width`` at every row.
+
+    Half of the weight goes to the rows by their leverage. Weighted evenly, a rare category could turn its roots over.
+    """
+    # This holds the directions that the rows do not span.
+    ridge = np.eye(len(design.gram)) / half_width.mean() ** 2
+    leverages = design.variances(np.linalg.inv(design.weighted_gram(half_width**-2) + 1e-3 * ridge)) / half_width**2
+    return design.weighted_gram((leverages + leverages.mean()) / (2 * half_width**2)) + ridge
+
+
+def default_prior(pilot: LinearScale, observed_scale: Floats, stiffness: float) -> StandardizedPrior:
+    """A ``stiffness`` of 1 holds the half-width to the pilot's about as firmly as all the rows hold it."""
+    window = pilot.noise.typical_window()
+    precision = _relative_precision(pilot.design, window.half_width * observed_scale)
+    firmness = _HALF_WIDTH_SD**-2 + stiffness * len(observed_scale) / len(precision)
+    half_width = window.half_width * pilot.scale_coefficients
+    # A tilt moves the midpoint in proportion to the scale, so that direction is left freer.
+    covariance = pilot.covariance + np.outer(half_width, half_width) + _MIDPOINT_SD**2 * np.linalg.inv(precision)
+    return StandardizedPrior(
+        location=FactoredLaw(
+            mean=pilot.line + window.midpoint * pilot.scale_coefficients,
+            factor=np.linalg.inv(np.linalg.cholesky(covariance)),
+        ),
+        half_width=FactoredLaw(mean=half_width, factor=np.linalg.cholesky(firmness * precision).T),
+    )
