@@ -133,17 +133,22 @@ def least_ess(lower, upper):
     return sizes[sizes > 0].min(initial=draws[..., 0].size)
 
 
-def nuts_ess_per_second(X, y, draws):
-    """Dense-mass NUTS at its best: warm-up and compilation left out. Endpoints at 50 rows."""
-    import numpyro
+def nuts_ess_per_second(X, y, rate, midpoint, half_width, start, draws):
+    """Dense-mass NUTS at its best: warm-up and compilation left out. Endpoints at 50 rows.
+
+    ``midpoint`` and ``half_width`` are Gaussian priors, each with a ``mean`` and a ``covariance``.
+    """
     from numpyro.infer.hmc import hmc
+
+    def prior_energy(coefficients, law):
+        offset = coefficients - law.mean
+        return offset @ np.linalg.inv(law.covariance) @ offset / 2
 
     def potential(beta):
         e = jnp.prod(y - beta @ X.T, axis=0)
-        prior = numpyro.distributions.Normal(0, PRIOR_SD).log_prob(beta).sum()
-        return RATE * jnp.sum(e * (COVERAGE - (e < 0))) - prior
+        prior = prior_energy(beta.mean(0), midpoint) + prior_energy((beta[1] - beta[0]) / 2, half_width)
+        return jnp.sum(rate * e * (COVERAGE - (e < 0))) + prior
 
-    start = np.linalg.lstsq(X, y, rcond=None)[0] + np.outer([-1.6, 1.6], np.eye(X.shape[1])[0])
     with jax.enable_x64(True):
         init, step = hmc(potential, algo="NUTS")
         run = jax.jit(lambda s: jax.lax.scan(lambda s, _: (s := step(s), s.z), s, length=draws))

@@ -1,4 +1,4 @@
-"""A whole warm sample_static call at its default method against dense-mass NUTS, and the mode against quantile fits."""
+"""A whole warm default sample_static call against dense-mass NUTS on its target, and the mode against quantile fits."""
 
 import warnings
 from functools import partial
@@ -13,16 +13,20 @@ from timing import medians, seconds, show, tables, timed
 import rqr_jax as rqr
 
 TAILS = (1 - baselines.COVERAGE) / 2, (1 + baselines.COVERAGE) / 2
-TARGET = {"rate": baselines.RATE, "prior": rqr.Ridge(baselines.PRIOR_SD)}
 
 
 def against_nuts(name, X, y):
-    rqr.sample_static(X, y, draws=1, **TARGET)
-    post, elapsed = timed(rqr.sample_static, X, y, chains=4, draws=10_000, **TARGET)
-    ends = post.endpoints(X[:50])
-    ours = baselines.least_ess(ends.lower.to_numpy(), ends.upper.to_numpy()) / elapsed
-    nuts = baselines.nuts_ess_per_second(X, y, draws=int(np.clip(1e8 / X.size, 1000, 5000)))
-    return {"table": name, "rows": len(y), "method": post.method, "ESS/s": ours, "NUTS": nuts, "ratio": ours / nuts}
+    rqr.sample_static(X, y, draws=1)
+    runs = [timed(rqr.sample_static, X, y, draws=draws) for draws in (1000, 10_000)]
+    ends = [post.endpoints(X[:50], adjust=False) for post, _ in runs]
+    sizes = [baselines.least_ess(end.lower.to_numpy(), end.upper.to_numpy()) for end in ends]
+    short, long = (size / elapsed for size, (_, elapsed) in zip(sizes, runs, strict=True))
+    post, _ = runs[-1]
+    (start,) = post.mean_coefficients()
+    draws = int(np.clip(1e8 / X.size, 1000, 5000))
+    nuts = baselines.nuts_ess_per_second(X, y, post.rate, post.prior.midpoint, post.prior.half_width, start, draws)
+    row = {"table": name, "rows": len(y), "method": post.method, "ESS/s": long, "NUTS": nuts}
+    return row | {"ratio": long / nuts, "ratio at 1,000 draws": short / nuts}
 
 
 def against_quantile_fits(name, X, y):
@@ -51,5 +55,5 @@ def workloads():
 if __name__ == "__main__":
     show(against_quantile_fits(*workload) for workload in workloads())
     rows = show(against_nuts(*workload) for workload in workloads())
-    large = rows[(rows.rows > 5000) & ~rows.table.str.startswith("synthetic")]
-    print(f"Geometric mean over the folder's tables above 5,000 rows: {gmean(large.ratio):.3g}")
+    real = rows[~rows.table.str.startswith("synthetic")]
+    print("Geometric means over the folder's tables:", *gmean(real[["ratio", "ratio at 1,000 draws"]]).round(1))

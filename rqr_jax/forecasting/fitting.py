@@ -10,9 +10,10 @@ from rqr_jax.forecasting.constants import Constants
 from rqr_jax.forecasting.filter_bank import BankState, FilterBank, Forecasts
 from rqr_jax.forecasting.problem import SeriesProblem
 from rqr_jax.forecasting.recursion import Job
-from rqr_jax.forecasting.root_settings import calibrated_settings, uncalibrated_settings
+from rqr_jax.forecasting.root_settings import admissible_tilts, calibrated_settings, uncalibrated_settings
 from rqr_jax.forecasting.series import FittedSeries
 from rqr_jax.forecasting.settings import ForecastSettings
+from rqr_jax.inference.runaway import TiltRange, refuse_inadmissible
 
 
 class _BankRun(NamedTuple):
@@ -73,30 +74,51 @@ def _search(constants: Constants, scales: list[list[SeriesProblem]], seed: int, 
     return best
 
 
-def _root_job(constants: Constants, settings: ForecastSettings, run: _BankRun) -> Job:
+class SeriesFit(NamedTuple):
+    """``admissible_tilts`` are in the series' units, and are found only for a tilt that is a number other than 0."""
+
+    series: FittedSeries
+    admissible_tilts: TiltRange | None
+
+    def checked(self, tilt: float | str) -> FittedSeries:
+        if self.admissible_tilts is not None:
+            refuse_inadmissible(float(tilt), self.admissible_tilts)
+        return self.series
+
+
+def _root_job(constants: Constants, settings: ForecastSettings, run: _BankRun, errors: Floats) -> Job:
     design = run.problem.design
     usual_top = np.inf if design.response_scale.log is None else float(np.nanquantile(run.y, 0.95))
-    root_settings = uncalibrated_settings(run.errors, settings.coverages, settings.tilt, design.unit, usual_top)
+    root_settings = uncalibrated_settings(errors, settings.coverages, settings.tilt, design.unit, usual_top)
     inputs = roots.RootInputs(y=run.y, forecasts=run.forecasts)
     return Job(settings=root_settings, state=roots.start(constants, root_settings), inputs=inputs)
 
 
+def _admissible_tilts(settings: ForecastSettings, run: _BankRun, errors: Floats) -> TiltRange | None:
+    if isinstance(settings.tilt, str) or settings.tilt == 0:
+        return None
+    scale = run.problem.design.unit * np.asarray(run.forecasts.scale)[:, 0]
+    return admissible_tilts(errors[:, 0], scale, settings.coverages)
+
+
 def fit_series(
     constants: Constants, settings: ForecastSettings, scales: list[list[SeriesProblem]], is_lone: bool
-) -> list[FittedSeries]:
+) -> list[SeriesFit]:
     """``scales`` has, for each series, its problem on each scale that is worth trying."""
     runs = _search(constants, scales, settings.random_state, is_lone)
-    jobs = [_root_job(constants, settings, run) for run in runs]
+    all_errors = [run.errors for run in runs]
+    jobs = [_root_job(constants, settings, run, errors) for run, errors in zip(runs, all_errors, strict=True)]
     results = recursion.run(roots.step, constants, jobs, is_lone)
-    return [
-        FittedSeries(
+    fits = []
+    for run, errors, job, result in zip(runs, all_errors, jobs, results, strict=True):
+        series = FittedSeries(
             calendar=run.problem.calendar.moved_to(run.problem.steps.times[-1]),
             design=run.problem.design,
             floor=0.0 if np.nanmin(run.problem.steps.y) >= 0 else -np.inf,
             bank=run.bank,
             bank_state=run.state,
-            root_settings=calibrated_settings(job.settings, run.errors, np.asarray(result.outputs)),
+            root_settings=calibrated_settings(job.settings, errors, np.asarray(result.outputs)),
             root_state=result.state,
         )
-        for run, job, result in zip(runs, jobs, results, strict=True)
-    ]
+        fits.append(SeriesFit(series=series, admissible_tilts=_admissible_tilts(settings, run, errors)))
+    return fits

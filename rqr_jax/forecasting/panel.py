@@ -13,7 +13,7 @@ from rqr_jax.data.calendar import shown
 from rqr_jax.forecasting.constants import Constants
 from rqr_jax.forecasting.design import Steps, state_count
 from rqr_jax.forecasting.filter_bank import state_bytes
-from rqr_jax.forecasting.fitting import fit_series
+from rqr_jax.forecasting.fitting import SeriesFit, fit_series
 from rqr_jax.forecasting.inputs import Layout, Observed
 from rqr_jax.forecasting.problem import series_problems
 from rqr_jax.forecasting.search import FILTERS
@@ -86,17 +86,20 @@ class FittedPanel:
         at_once = int(np.clip(_VALUES_AT_ONCE // (max(lengths.values()) * horizon), 1, _SERIES_AT_ONCE))
         parts = [names[first : first + at_once] for first in range(0, len(names), at_once)]
 
-        def fit(part: list[str]) -> dict[str, FittedSeries]:
+        def fit(part: list[str]) -> dict[str, SeriesFit]:
             results = fit_series(self.constants, self.settings, [scales[name] for name in part], self.is_lone)
             return dict(zip(part, results, strict=True))
 
-        fitted: dict[str, FittedSeries] = {}
+        fitted: dict[str, SeriesFit] = {}
         # With two threads, one part's Python runs while the other's compiled code does.
         with progress("Fitting series", len(names)) as report, ThreadPoolExecutor(2) as pool:
             for results in (pool.map if len(parts) > 1 else map)(fit, parts):
                 fitted |= results
                 report(len(fitted))
-        return replace(self, series={name: fitted[name] for name in scales}, failures=failures)
+        series, refused = self.each(
+            {name: fitted[name] for name in scales}, lambda _, one: one.checked(self.settings.tilt)
+        )
+        return replace(self, series=series, failures=failures | refused)
 
     def steps(self, name: str, observed: Observed) -> Steps:
         if name not in self.series:

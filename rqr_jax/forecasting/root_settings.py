@@ -5,10 +5,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from rqr_jax import population
 from rqr_jax.calibration import conformal
 from rqr_jax.core.arrays import Floats
 from rqr_jax.forecasting.roots import LinearTail, RootSettings
 from rqr_jax.inference.pilot.noise import Noise, winsorizing_bounds
+from rqr_jax.inference.runaway import TiltRange
 
 # The normal rate is too low for errors whose tails, though clipped, are still heavy.
 _RATE_FACTOR = 1.5
@@ -70,6 +72,14 @@ def uncalibrated_settings(
         each_side=np.full(shape, tilt == "equal-tailed"),
         tail=LinearTail(usual_top=np.array(usual_top), headroom=np.array(_LOG_HEADROOM / unit), unit=np.array(unit)),
     )
+
+
+def admissible_tilts(errors: Floats, scale: Floats, coverages: list[float]) -> TiltRange:
+    """From the scaled ``errors`` one step ahead, in the units of their ``scale``. Longer horizons admit more."""
+    seen = ~np.isnan(errors)
+    ranges = np.array([population.admissible_tilts(errors[seen], level) for level in coverages])
+    size = 1 / np.mean(1 / scale[seen])
+    return float(size * ranges[:, 0].max()), float(size * ranges[:, 1].min())
 
 
 def calibrated_settings(settings: RootSettings, errors: Floats, ends: Floats) -> RootSettings:

@@ -49,6 +49,10 @@ class RootSettings(NamedTuple):
     each_side: NumpyOrJax  # Whether the sides are calibrated apart.
     tail: LinearTail
 
+    def tilts_at(self, scale: NumpyOrJax) -> NumpyOrJax:
+        """A tilt that suits the usual ``scale`` could make a root run away in a quiet stretch, so it is clipped."""
+        return (self.tilt + self.fixed_tilt / scale).clip(self.tilt_range[..., 0], self.tilt_range[..., 1])
+
 
 @storable("root-snapshot")
 class RootSnapshot(NamedTuple):
@@ -106,7 +110,7 @@ def step(
     excess = jnp.where(settings.each_side[..., None], misses - allowed / 2, misses.any(-1, keepdims=True) - allowed)
     alpha = now.alpha + jnp.where(jnp.isnan(residuals)[:, None], 0, settings.step_size[..., None] * excess)
 
-    tilt = jnp.clip(settings.tilt + settings.fixed_tilt / forecasts.scale, *jnp.unstack(settings.tilt_range, axis=-1))
+    tilt = jnp.asarray(settings.tilts_at(forecasts.scale))
     drift = constants.root_drift * _prior_covariance(constants, settings)
     drifted = OnlineRoots(mean=now.mean, covariance=jnp.add(state.covariance, drift))
     clipped = jnp.clip(residuals, *jnp.unstack(settings.error_range, axis=-1))

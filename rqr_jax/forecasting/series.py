@@ -39,7 +39,7 @@ class FittedSeries:
         if self.design.seasons:
             states["seasonal"] = len(MOVING_STATES)
         variances = (bank.evolution / bank.noise)[np.array([*states.values()])] @ weights
-        tilt = self.root_settings.tilt[0, 0] * newest.scale[0] + self.root_settings.fixed_tilt[0, 0]
+        tilt = float(self.root_settings.tilts_at(newest.scale)[0, 0]) * newest.scale[0]
         last, tilted = self.design.response_scale.back(np.array([newest.last, newest.last + tilt]))
         return {
             "step": self.calendar.step,

@@ -71,10 +71,11 @@ def checked_fit(run: Callable[[Restraint, str], _Fit], latitude: Latitude, place
     def fit(restraint: Restraint) -> _Fit:
         return _by_best_method(lambda method: run(restraint, method), latitude.methods)
 
-    posterior = restrained(fit, stiffness=0.0 if latitude.may_stiffen else None, is_tilt_named=placement is not None)
+    stiffness = 0.0 if latitude.may_stiffen else None
+    posterior, restraint = restrained(fit, stiffness=stiffness, is_tilt_named=placement is not None)
     if latitude.may_lengthen:
         posterior = _lengthened(posterior)
-    if (share := posterior.targets.restraint.tilt_share) < 1:
+    if (share := restraint.tilt_share) < 1:
         message = f"A root ran away at the pilot's {placement!r} tilt, so the fit uses {share:.0%} of that tilt."
         warnings.warn(message, FitWarning, stacklevel=3)
     return posterior._warned(stacklevel=4)

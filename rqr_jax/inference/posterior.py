@@ -106,7 +106,7 @@ class Posterior(ABC):
 
     @property
     def row_tilts(self) -> "xr.DataArray":
-        """The tilt of each fitted row, over ([tilt,] row). It differs from `tilt` where it follows the noise's scale."""
+        """The tilt of each fitted row, over ([tilt,] row). It differs from `tilt` if it follows the noise's scale."""
         return self._labelled(self.targets.row_tilts.copy(), "row", **self._row_labels())
 
     @property
@@ -175,10 +175,7 @@ class Posterior(ABC):
         the same midpoint, and the half-width ``√(E[h]² + q²·Var[m])`` with ``q = Φ⁻¹((1 + coverage)/2)``. A mode has no
         variance, and so gets no allowance.
         """
-        return self._by_member(self._predicted(self._moments(X)))
-
-    def _predicted(self, moments: RootMoments) -> Floats:
-        return moments.predicted(self.coverage)
+        return self._by_member(self._moments(X).predicted(self.coverage))
 
     def _by_member(self, values: Floats) -> Floats:
         return values.reshape(*map(len, self.targets.axes.values()), *values.shape[1:])
@@ -267,7 +264,8 @@ class Posterior(ABC):
         targets = self.targets
         lower, upper = ordered(mean_roots)
         observed = targets.weights > 0
-        runaway = runaway_rows(mean_roots, centre, (targets.y - centre)[observed], unit)
+        scale = 1.0 if targets.tilt_scale is None else targets.tilt_scale
+        runaway = runaway_rows((mean_roots - centre) / scale, ((targets.y - centre) / scale)[observed], unit)
         coverage_error = np.sqrt(targets.coverage * (1 - targets.coverage) / observed.sum())
         diverging = self.chains.draws.diverging
         state = self.chains.state
@@ -315,7 +313,7 @@ class Posterior(ABC):
         )
 
     def summary(self) -> "Summary":
-        """For each tilt, the interval's coverage and mean width at the fitted rows, and the checks; then the parameters."""
+        """For each tilt, the fitted rows' coverage and mean width, and the checks; then the parameters."""
         from rqr_jax.inference import summary  # It loads pandas, which a mode does without.
 
         with np.errstate(invalid="ignore", over="ignore"):

@@ -4,8 +4,8 @@ Beyond the *admissible* range of tilts the loss has no floor. Inside it, a root 
 still run away at those rows.
 
 - A tilt that we choose starts inside the `usable` part of the range.
-- A tilt that the user gives is never changed. An estimator refuses an inadmissible one, since it promises a coverage.
-  A sampler fits what it is told to, and reports it.
+- An estimator refuses a user's tilt that is inadmissible, since it promises a coverage. A sampler fits what it is told
+  to, and reports it. A forecaster cannot refit, so as its noise changes it keeps each step's tilt in the usable part.
 - If roots run away or cross all the same, `restrained` stiffens the prior where that is ours, then cuts the tilt back
   where that is ours, and otherwise leaves the checks to warn.
 """
@@ -51,11 +51,13 @@ def refuse_inadmissible(tilt: float, admissible: TiltRange) -> None:
         )
 
 
-def runaway_rows(mean_roots: Floats, centre: Floats, residuals: Floats, unit: float) -> Mask:
-    """Rows where a root is beyond every residual by half their whole range, from means (2, rows)."""
-    margin = max(np.ptp(residuals) / 2, 3 * unit)
-    offsets = mean_roots - centre
-    return ((offsets < residuals.min() - margin) | (offsets > residuals.max() + margin)).any(0)
+def runaway_rows(offsets: Floats, residuals: Floats, unit: float) -> Mask:
+    """Rows where a root's mean, among the ``offsets`` (2, rows), is beyond every residual by half their range."""
+    # A flexible fit leaves residuals that are much smaller than the noise, whose deviation is ``unit``.
+    least = min(residuals.min(), -2 * unit)
+    greatest = max(residuals.max(), 2 * unit)
+    margin = max((greatest - least) / 2, 3 * unit)
+    return np.asarray(((offsets < least - margin) | (offsets > greatest + margin)).any(0))
 
 
 @storable("restraint")
@@ -74,8 +76,10 @@ def _needs_stiffening(posterior: "Posterior") -> bool:
     return any(checks.crosses and not checks.runaway for checks in posterior.checks)
 
 
-def restrained(fit: Callable[[Restraint], _Fit], *, stiffness: float | None, is_tilt_named: bool) -> _Fit:
-    """The first fit whose roots stay put. ``stiffness`` is the prior's first one, or None if the prior is the user's."""
+def restrained(
+    fit: Callable[[Restraint], _Fit], *, stiffness: float | None, is_tilt_named: bool
+) -> tuple[_Fit, Restraint]:
+    """The first fit whose roots stay put. ``stiffness`` is the first to try, or None for a user's own prior."""
     restraint = Restraint(stiffness=stiffness or 0.0)
     posterior = fit(restraint)
     for firmer in () if stiffness is None else _STIFFNESSES:
@@ -84,5 +88,6 @@ def restrained(fit: Callable[[Restraint], _Fit], *, stiffness: float | None, is_
             posterior = fit(restraint)
     for share in _TILT_SHARES if is_tilt_named else ():
         if posterior.checks[0].runaway:
-            posterior = fit(restraint._replace(tilt_share=share))
-    return posterior
+            restraint = restraint._replace(tilt_share=share)
+            posterior = fit(restraint)
+    return posterior, restraint

@@ -17,7 +17,7 @@ from rqr_jax.kernels.base import DescentInfo, Kernel, make_kernel, refuse_learne
 from rqr_jax.kernels.dynamic import shared_roots
 from rqr_jax.kernels.dynamic.paths import Path, Paths
 from rqr_jax.kernels.dynamic.shared_roots import Shared
-from rqr_jax.kernels.static.linear_roots import BothCoefficients, LinearRoots
+from rqr_jax.kernels.static.linear_roots import BothCoefficients, Coefficients, LinearRoots
 from rqr_jax.kernels.sweep import Block, Turn, alternate, stacked
 
 # A root that touches a response sticks to it under a low floor, so the floor starts high and falls.
@@ -74,8 +74,12 @@ def _ecm(
 
 def static_ecm(model: LinearRoots, target: Target) -> Kernel[EcmState[BothCoefficients], DescentInfo]:
     """Steps towards the mode nearest the start. The key is ignored, and the labels never swap."""
+
+    def solve(turn: Turn[Coefficients]) -> Coefficients:
+        return model.solve(turn.sites, turn.root, turn.other)
+
     start = partial(model.checked_position, y=target.y)
-    return _ecm(target, start=start, values=model.values, solve=model.solve, prior_energy=model.prior_energy)
+    return _ecm(target, start=start, values=model.values, solve=solve, prior_energy=model.prior_energy)
 
 
 def dynamic_ecm(model: Paths, target: Target) -> Kernel[EcmState[Path], DescentInfo]:
@@ -98,7 +102,7 @@ def shared_ecm(model: Shared[Paths], target: Target) -> Kernel[EcmState[Shared[P
     """The same for a shared midpoint. ``e`` is quadratic in each path, so a step is Gauss–Newton's on ECM's bound."""
 
     def stepped(paths: Paths, values: PerRow, product: PerRow, slope: PerRow, pull: PerRow, floor: Scalar) -> Path:
-        """``slope`` is the derivative of the ``product`` e by the path's ``values``, and ``pull`` is the tilt's force."""
+        """``slope`` is the derivative of the ``product`` e by the ``values``, and ``pull`` is the tilt's force."""
         rated = target.rate * product
         weights = 0.5 / jnp.maximum(jnp.abs(rated), floor)
         force = pull - target.rate * slope * (weights * rated + target.coverage - 0.5)

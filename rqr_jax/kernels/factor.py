@@ -9,6 +9,20 @@ from rqr_jax.core.loss import loss
 from rqr_jax.runtime.compiling import is_traced
 
 
+def _is_listing_sites() -> bool:
+    """Whether the model is only being run once from its prior, as ArviZ does to list the observed sites.
+
+    NumPyro has no term of a density that is not an observed site, and ArviZ takes every one for a likelihood. NumPyro
+    evaluates a density with a handler that substitutes given values next to its trace, so no density loses the loss.
+    """
+    from numpyro import handlers, infer, primitives
+
+    active = primitives._PYRO_STACK
+    if len(active) < 2 or not isinstance(active[0], handlers.trace):
+        return False
+    return getattr(active[1], "substitute_fn", None) is infer.init_to_sample
+
+
 def factor(
     name: str,
     y: ArrayLike,
@@ -23,7 +37,7 @@ def factor(
 
     The roots, ``tilt`` (units of ``y``) and ``rate`` (units of ``1/y²``) are numbers or one value per row.
     NaN responses are skipped. `rqr.pilot` gives a rate that suits the data. This is not a likelihood for
-    ``y``: it has no predictive draws, LOO or WAIC.
+    ``y``: it has no predictive draws, LOO or WAIC, and ``arviz.from_numpyro`` finds no observations in it.
 
     >>> import numpyro, numpyro.distributions as dist
     >>> def model(y):
@@ -46,4 +60,5 @@ def factor(
         shape = np.shape(value)
         if len(shape) > len(rows) or any(a not in (1, b) for a, b in zip(shape[::-1], rows[::-1], strict=False)):
             raise ValueError(f"{label} must be a number or one value per row of y {rows}; got shape {shape}.")
-    numpyro.factor(name, -jnp.asarray(rate) * loss(y, root1, root2, coverage, tilt))
+    if not _is_listing_sites():
+        numpyro.factor(name, -jnp.asarray(rate) * loss(y, root1, root2, coverage, tilt))

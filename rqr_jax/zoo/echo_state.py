@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.core.checks import as_finite, as_positive, check_count, check_coverage
+from rqr_jax.core.checks import as_finite, as_positive, check_count
 from rqr_jax.data.scaling import Standardization
 from rqr_jax.inference.pilot.line import MOST_COLUMNS
 from rqr_jax.inference.static.posterior import StaticPosterior
@@ -18,7 +18,6 @@ from rqr_jax.inference.static.sample import sample_static
 from rqr_jax.storage import archive
 from rqr_jax.storage.atomic import FilePath
 from rqr_jax.storage.records import storable, storable_seed
-from rqr_jax.tabular.readout.location_scale import LocationScale
 
 
 @storable("reservoir-settings")
@@ -78,10 +77,11 @@ def _delayed(values: Floats, steps: int) -> Floats:
     return np.pad(values, [(steps, 0), (0, 0)])[: len(values)]
 
 
-class EchoState(TransformerMixin, BaseEstimator):
+class EchoState(BaseEstimator):
     """Each layer has the state ``s = (1 − leak)·s + leak·tanh(W_in·input + W·s)``, and feeds the next.
 
-    The first layer reads the last ``lags`` responses and the covariates. Nothing is trained.
+    The first layer reads the last ``lags`` responses and the covariates. Nothing is trained. The series comes first in
+    every method, so this is no scikit-learn transformer.
 
     Args:
         size, layers: the states of a layer, and the layers.
@@ -157,7 +157,13 @@ class EchoState(TransformerMixin, BaseEstimator):
         )
         return self
 
-    def fit_transform(self, y: ArrayLike, X: ArrayLike | None = None) -> Floats:
+    def fit_transform(self, y: ArrayLike, target: object = None, *, X: ArrayLike | None = None) -> Floats:
+        if target is not None:
+            # A Pipeline passes its target here, which would leak into the columns if it were read as a covariate.
+            raise ValueError(
+                "EchoState is not a scikit-learn transformer, and takes no target. Give a Pipeline the columns of "
+                "transform(y, X), or pass covariates by name, as fit_transform(y, X=X)."
+            )
         return self.fit(y, X).transform(y, X)
 
     @staticmethod
@@ -186,18 +192,13 @@ class EchoState(TransformerMixin, BaseEstimator):
     def sample(
         self, y: ArrayLike, X: ArrayLike | None = None, *, horizon: int = 1, coverage: float = 0.9, **options: object
     ) -> dict[int, StaticPosterior]:
-        """One readout for each of the horizons 1 to ``horizon``, by `sample_static` with these ``options``.
-
-        By default the prior leans the roots towards parallel, since under a weak one so many columns let them cross.
-        """
+        """One readout for each of the horizons 1 to ``horizon``, by `sample_static` with these ``options``."""
         response = _columns("y", y, allow_missing=True)[:, 0]
         readouts = {}
         for steps in range(1, check_count("horizon", horizon) + 1):
             design = self.transform(y, X, horizon=steps)
             response[: self.washout + steps - 1] = np.nan
-            seen = ~np.isnan(response)
-            prior = LocationScale(design[seen], response[seen], check_coverage(coverage)).prior(stiffness=0.1)
-            readouts[steps] = sample_static(design, response, coverage, **{"prior": prior, **options})  # type: ignore[arg-type]
+            readouts[steps] = sample_static(design, response, coverage, **options)  # type: ignore[arg-type]
         return readouts
 
     def save(self, path: FilePath) -> None:

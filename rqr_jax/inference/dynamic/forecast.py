@@ -77,7 +77,7 @@ def _noise_factors(
 def future_roots(
     problem: DynamicProblem, draws: DynamicDraws, horizon: int, given: Future, holds_W: bool, rng: np.random.Generator
 ) -> Floats:
-    """Both roots (member, chain, draw, 2, horizon). A discount ``holds_W`` at its last value."""
+    """Both roots (member, chain, draw, 2, horizon). A model that ``holds_W`` keeps the last one."""
     prior = problem.prior
     factors = _noise_factors(problem, draws, horizon, given.W, holds_W)
     sd = 1.0 if draws.scales is None else np.repeat(draws.scales[..., None, :], prior.sizes, -1) ** 0.5 * problem.unit

@@ -19,8 +19,8 @@ from rqr_jax.statespace.smoother import innovations
 # Variances are in the Gaussian fit's squared unit.
 _NOISE_RANGE = (1e-4, 1e3)
 _FACTOR_RANGE = (1e-14, 1e4)
-# The likelihood can have one mode for a quick path and another for a slow one.
-_STARTS = ((0.5, 1.0), (1.0, 1e-3))
+# The likelihood has a mode for each state that could explain the movement, so the search starts from several points.
+_SEARCHES = 3
 _DIFFERENCE = 1e-5
 _MOST_STEPS = 60
 
@@ -28,6 +28,7 @@ _MOST_STEPS = 60
 class Variances(NamedTuple):
     noise: float
     state_factors: Floats  # On each state's row of the model's ``W``.
+    deviance: float
 
 
 @jit_compact_loops
@@ -40,7 +41,14 @@ def _deviances(model: Paths, weights: Floats, y: Floats, noises: Floats, state_f
         precision = jnp.where(weights > 0, sites.precision * gains.g, 1)
         return jnp.sum(z**2 / precision - jnp.log(precision))
 
-    return jax.vmap(deviance)(noises, state_factors)
+    return jax.vmap(deviance)(jnp.asarray(noises), jnp.asarray(state_factors))
+
+
+def _starts(groups: int) -> Floats:
+    """The logs of the noise and the factors: with every group slow, and with each one quick in turn."""
+    slow = [[1.0] + [factor] * groups for factor in (1e-3, 1e-6)]
+    quick = [[0.2, *(1e-3 + 0.5 * own)] for own in np.eye(groups)]
+    return np.log(np.unique(slow + quick, axis=0))
 
 
 def most_likely(model: Paths, weights: Floats, y: Floats, groups: Floats) -> Variances:
@@ -59,9 +67,10 @@ def most_likely(model: Paths, weights: Floats, y: Floats, groups: Floats) -> Var
 
     bounds = np.log([_NOISE_RANGE] + [_FACTOR_RANGE] * len(groups))
     options = {"maxiter": _MOST_STEPS, "ftol": 1e-8, "gtol": 1e-2}
+    starts = sorted(_starts(len(groups)), key=lambda logs: objective(logs)[0])[:_SEARCHES]
     fits = [
         scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        for start in (np.log([noise] + [factor] * len(groups)) for noise, factor in _STARTS)
+        for start in starts
     ]
-    logs = min(fits, key=lambda fit: fit.fun).x
-    return Variances(noise=float(np.exp(logs[0])), state_factors=np.exp(logs[1:] @ groups))
+    best = min(fits, key=lambda fit: fit.fun)
+    return Variances(noise=float(np.exp(best.x[0])), state_factors=np.exp(best.x[1:] @ groups), deviance=best.fun)

@@ -19,7 +19,6 @@ from rqr_jax.inference.dynamic.evolution import (
     LearnedScales,
     SharedMidpoint,
     by_time,
-    centres_covariates,
 )
 from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, Plan, uneven_scale
 from rqr_jax.inference.dynamic.path_prior import PathPrior
@@ -97,13 +96,14 @@ def _with_learned_scales(evolution: LearnedScales, model: Components, prior: Pat
     """A default prior has its median near ``likely_W``."""
     membership = np.repeat(np.eye(len(prior.sizes)), prior.sizes, axis=1)
     likely = np.maximum(_state_variances(likely_W), 1e-300)
-    given: ArrayLike = np.concatenate([part.noisy for part in model.parts])
+    noisy_states = np.concatenate([part.noisy for part in model.parts])
+    given: ArrayLike = noisy_states
     if evolution.templates is not None:
         given = evolution.templates
     elif evolution.rate is None:
         # Each scale is then the variance that one step adds to its component.
         added = membership @ (likely * np.mean(prior.f**2, axis=0))
-        given = given * likely / (np.where(added > 0, added, 1) @ membership)
+        given = noisy_states * likely / (np.where(added > 0, added, 1) @ membership)
     templates = by_time("templates", given, len(prior.m0), prior.rows)
     if templates[:, membership.T @ membership == 0].any():
         raise ValueError("templates must be block-diagonal, with one block per component.")
@@ -159,7 +159,6 @@ def _independent_plan(
 def plan(y: Floats, model: Components, evolution: Evolution, request: RateRequest, coverage: float) -> Plan:
     observed = observed_rows(y, request.given)
     is_shared = isinstance(evolution, SharedMidpoint)
-    model, to_states = model.centred() if centres_covariates(evolution) else (model, None)
     f, G = model.matrices(len(y))
     start = start_prior(model, y, observed, widening=_SHARED_WIDENING if is_shared else 1.0)
     noiseless = PathPrior(
@@ -173,7 +172,6 @@ def plan(y: Floats, model: Components, evolution: Evolution, request: RateReques
         m0=start.m0,
         C0=start.C0,
         W=np.zeros_like(start.C0[None]),
-        to_states=to_states,
     )
 
     def attempt(scale: Floats | None) -> Plan:

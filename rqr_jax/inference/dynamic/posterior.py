@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _CHECKED_VALUES = 2**19
 _FEWEST_FOLD_DRAWS = 50
+_TYPICAL_ROWS = 200
 
 
 @storable("dynamic-posterior")
@@ -126,17 +127,17 @@ class DynamicPosterior(Posterior):
         names = self.problem.prior.names
         level = names.index("trend") if "trend" in names else 0
         values = self._by_root(self.chains.draws.components, self.problem.gaussian_components, level)
-        labels = {"root": ENDS, "component": list(names), **self._row_labels()}
-        return self._labelled(values, "chain", "draw", "root", "component", "row", **labels)
+        return self._paths(values, "component", names)
 
     def states(self) -> "xr.DataArray":
         """Draws over ([tilt,] chain, draw, root, state, row), if the fit had ``keep_states=True``."""
         if self.chains.draws.states is None:
             raise ValueError("The state paths were not kept. Fit with keep_states=True, or use components().")
-        labels = {"root": ENDS, "state": list(self.problem.prior.state_names), **self._row_labels()}
-        return self._labelled(
-            self._by_state(self.chains.draws.states), "chain", "draw", "root", "state", "row", **labels
-        )
+        return self._paths(self._by_state(self.chains.draws.states), "state", self.problem.prior.state_names)
+
+    def _paths(self, values: Floats, dim: str, names: tuple[str, ...]) -> "xr.DataArray":
+        labels = {"root": np.array(ENDS), dim: np.array(names), **self._row_labels()}
+        return self._labelled(values, "chain", "draw", "root", dim, "row", **labels)
 
     @property
     def last_state(self) -> "xr.DataArray":
@@ -150,7 +151,9 @@ class DynamicPosterior(Posterior):
         bytes_per_step = 32 * math.prod(self.chains.shape) + 8 * self.problem.prior.C0.size
         check_size(f"Every draw at {horizon:,} steps", horizon * bytes_per_step, "Use a shorter horizon.")
         rng = np.random.default_rng(check_count("seed", seed, least=0))
-        return future_roots(self.problem, self.chains.draws, horizon, future, self.discount is not None, rng)
+        evolution = None if self.recipe is None else self.recipe.evolution
+        holds_W = self.discount is not None or (isinstance(evolution, SharedMidpoint) and evolution.W is None)
+        return future_roots(self.problem, self.chains.draws, horizon, future, holds_W, rng)
 
     def forecast_roots(
         self,
@@ -165,9 +168,9 @@ class DynamicPosterior(Posterior):
         """Draws of the future ``lower`` and ``upper`` over ([tilt,] chain, draw, step).
 
         These are future *roots*. Their mean width leaves out how far the level may move, which
-        ``predict_interval(horizon=...)`` adds. Pass a regression's future covariates as ``X``, whose columns are matched
-        by name, and the future of any ``f``, ``G`` or ``W`` that you made vary with time. A discount holds its last
-        ``W``, and under learned scales ``W`` is the template, which each draw scales by its own ``q``.
+        ``predict_interval(horizon=...)`` adds. Pass a regression's future covariates as ``X``, whose columns are
+        matched by name, and the future of any ``f``, ``G`` or ``W`` that you made vary with time. A ``W`` that came
+        from the data stays at its last value. Under learned scales ``W`` is the template, which each draw scales.
         """
         import xarray as xr
 
@@ -192,14 +195,32 @@ class DynamicPosterior(Posterior):
         """
         future = Future(X=X, f=f, G=G, W=W)
         if horizon is not None:
-            return self._by_member(self._predicted(RootMoments.of(self._future_roots(horizon, future, seed))))
+            moments = RootMoments.of(self._future_roots(horizon, future, seed))
+            return self._by_member(self._predicted(moments, slice(-1, None)))
         if any(value is not None for value in future):
             raise ValueError("Dynamic roots exist at the fitted times only. For later ones, pass horizon= too.")
-        return super().predict_interval()
+        return self._by_member(self._predicted(self._moments(None), slice(None)))
+
+    def _predicted(self, moments: RootMoments, rows: RowSelection) -> Floats:
+        """A quick midpoint's draws scatter about the responses, and each draw's half-width has grown to hold them.
+
+        So only the variance beyond that at the observed times is added.
+        """
+        prior = self.problem.prior
+        scale = np.ones(prior.rows) if prior.half_width is None else prior.half_width.scale
+        observed = np.flatnonzero(self.targets.weights)
+        some = observed[spread_over(len(observed), _TYPICAL_ROWS)]
+        absorbed = np.mean(self._moments_at(some).variance / scale[some] ** 2, axis=1, keepdims=True) * scale[rows] ** 2
+        return moments._replace(variance=np.maximum(moments.variance - absorbed, 0)).predicted(self.coverage)
+
+    def _moments_at(self, rows: Indices) -> RootMoments:
+        def at(member: int, part: RowSelection) -> Floats:
+            return self._root_values(member, rows[part])
+
+        return RootDraws(shape=self.chains.shape, rows=len(rows), at=at).moments()
 
     def _predicted_at(self, rows: Indices) -> Floats:
-        some = RootDraws(self.chains.shape, len(rows), lambda member, part: self._root_values(member, rows[part]))
-        return self._predicted(some.moments())
+        return self._predicted(self._moments_at(rows), rows)
 
     def _folds(self, training: Mask) -> list[Fold]:
         """Whatever was taken from the data is taken again from each fold's rows."""

@@ -1,5 +1,6 @@
 """A dynamic model as the user gave it, which can be planned for any of the responses."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,6 @@ import numpy as np
 from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.dynamic.components import Components, Part
 from rqr_jax.inference.dynamic.evolution import Evolution
-from rqr_jax.inference.dynamic.gaussian_fit import Plan
 from rqr_jax.inference.dynamic.methods import DynamicProblem, Fold
 from rqr_jax.inference.dynamic.plan import plan
 from rqr_jax.inference.runaway import Restraint
@@ -20,6 +20,7 @@ from rqr_jax.storage.records import storable
 class Recipe(NamedTuple):
     parts: tuple[Part, ...]
     evolution: Evolution
+    is_centred: bool  # Whether the covariates' means go into the level.
 
 
 class Planner:
@@ -28,8 +29,11 @@ class Planner:
     def __init__(self, y: Floats, recipe: Recipe, request: Request, coverage: float) -> None:
         self._y = y
         self._request = request
+        model = Components(*recipe.parts)
+        model, to_states = model.centred() if recipe.is_centred else (model, None)
         with jax.enable_x64(True):
-            self.plan: Plan = plan(y, Components(*recipe.parts), recipe.evolution, request.rate, coverage)
+            planned = plan(y, model, recipe.evolution, request.rate, coverage)
+        self.plan = planned._replace(prior=replace(planned.prior, to_states=to_states))
 
     def fold(self, restraint: Restraint, keep_states: bool, parallel: bool | None) -> Fold:
         """The start is an ordered interval around the Gaussian fit."""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rqr_jax.core.checks import FitWarning, as_positive, as_response, check_choice, check_coverage
 from rqr_jax.inference.dynamic.components import Components
-from rqr_jax.inference.dynamic.evolution import Discount, Evolution, SharedMidpoint, copied
+from rqr_jax.inference.dynamic.evolution import Discount, Evolution, SharedMidpoint, centres_covariates, copied
 from rqr_jax.inference.dynamic.methods import METHODS
 from rqr_jax.inference.dynamic.plan import check_proper
 from rqr_jax.inference.dynamic.posterior import DynamicPosterior
@@ -136,9 +136,10 @@ def sample_dynamic(
             dates=dates,
         )
 
-    with schedule.precision(), checkpointing(checkpoint) as has_independent_default, blas_threads_for(size):
-        default = Discount() if has_independent_default else SharedMidpoint()
-        recipe = Recipe(parts=model.parts, evolution=copied(evolution or default))
+    with schedule.precision(), checkpointing(checkpoint) as is_from_first_release, blas_threads_for(size):
+        evolution = copied(evolution or (Discount() if is_from_first_release else SharedMidpoint()))
+        is_centred = centres_covariates(evolution) and not is_from_first_release
+        recipe = Recipe(parts=model.parts, evolution=evolution, is_centred=is_centred)
         planner = Planner(response, recipe, request, coverage)
         if method != "map":
             first = planner.fold(Restraint(), bool(keep_states), parallel)

@@ -112,13 +112,17 @@ class _Record:
         )
 
 
-_INDEPENDENT_KERNELS = {"gibbs": kernels.dynamic_gibbs, "nuts": kernels.dynamic_nuts, "map": kernels.dynamic_ecm}
-_SHARED_KERNELS = {"gibbs": kernels.shared_gibbs, "nuts": kernels.shared_nuts, "map": kernels.shared_ecm}
+def _kernel(method: str, is_shared: bool) -> Callable[..., kernels.Kernel]:
+    if method == "nuts":
+        return kernels.shared_nuts if is_shared else kernels.dynamic_nuts
+    if method == "map":
+        return kernels.shared_ecm if is_shared else kernels.dynamic_ecm
+    return kernels.shared_gibbs if is_shared else kernels.dynamic_gibbs
 
 
 def path_sampler(method: str, is_shared: bool, warmup: int, keep_states: bool, compact_loops: bool) -> Sampler:
     record = _Record(keep_states)
-    build = _Build((_SHARED_KERNELS if is_shared else _INDEPENDENT_KERNELS)[method])  # type: ignore[index]
+    build = _Build(_kernel(method, is_shared))
     if method == "nuts":
         return Sampler(build=build, record=record, options=(warmup,), warms_up_itself=True)
     return Sampler(build=build, record=record, compact_loops=compact_loops)

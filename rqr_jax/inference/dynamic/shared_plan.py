@@ -13,18 +13,13 @@ from rqr_jax.inference.pilot.noise import Noise
 
 # As shares of the pilot's half-width.
 _START_SD = 0.25
-# Where the search for each group's variance starts, as what one step adds to the midpoint's.
-_FIRST_VARIANCES = {"level": 0.3, "other": 0.003}
 
 
 def _template(model: Components, gaussian: GaussianFit) -> tuple[Floats, Floats]:
     """A diagonal ``W`` (1, states, states) that follows each covariate's units, and its groups (groups, states)."""
     groups = model.variance_groups()
     mean_squares = np.mean(gaussian.prior.f**2, axis=0)
-    is_constant = np.ptp(gaussian.prior.f, axis=0) == 0
-    is_level = (groups.sum(1) @ groups == 1) & is_constant & (mean_squares > 0)
-    variances = np.where(is_level, _FIRST_VARIANCES["level"], _FIRST_VARIANCES["other"]) * groups.sum(0)
-    return np.diag(gaussian.unit**2 * variances / np.where(mean_squares > 0, mean_squares, 1))[None], groups
+    return np.diag(gaussian.unit**2 * groups.sum(0) / np.where(mean_squares > 0, mean_squares, 1))[None], groups
 
 
 def shared_plan(
@@ -32,11 +27,14 @@ def shared_plan(
 ) -> Plan:
     prior = gaussian.prior
     if evolution.W is None:
-        W, groups = _template(model, gaussian)
+        template, groups = _template(model, gaussian)
+        # Where the noise is uneven, the midpoint's steps often grow with it.
+        templates = [template] if scale is None else [template, template * scale[:, None, None] ** 2]
     else:
-        W = by_time("W", evolution.W, len(prior.m0), prior.rows)
+        templates = [by_time("W", evolution.W, len(prior.m0), prior.rows)]
         groups = np.zeros((0, len(prior.m0)))
-    variances = gaussian.most_likely(W, groups)
+    fits = [(gaussian.most_likely(W, groups), W) for W in templates]
+    variances, W = min(fits, key=lambda fit: fit[0].deviance)
     W = W * variances.state_factors[:, None]
     states = gaussian.smoothed_states(W, variances.noise)
 

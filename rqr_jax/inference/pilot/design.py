@@ -25,7 +25,7 @@ class StandardizedDesign:
 
     def __init__(self, X: Floats, weights: Floats | None = None, kept: Mask | None = None) -> None:
         self._X = X
-        self._kept = None if kept is None or kept.all() else np.flatnonzero(kept)
+        self._kept: Indices | None = None if kept is None or kept.all() else np.flatnonzero(kept)
         rows = len(X if self._kept is None else self._kept)
         self.weights = np.broadcast_to(1.0, rows) if weights is None else weights / weights.mean()
         self._chunks = row_chunks(rows, X.shape[1])
@@ -113,7 +113,7 @@ class StandardizedDesign:
 
     def variances(self, covariance: Floats) -> Floats:
         """Of each row's value, for coefficients with this covariance."""
-        return np.abs(np.concatenate([np.vecdot(covariance @ part, part, axis=0) for _, part in self._each()]))
+        return np.abs(np.concatenate([np.einsum("cr,cr->r", covariance @ part, part) for _, part in self._each()]))
 
     def weighted_gram(self, weights: Floats) -> Floats:
         gram = np.zeros((self._X.shape[1],) * 2)

@@ -13,7 +13,7 @@ from rqr_jax.inference.pilot.design import StandardizedDesign
 from rqr_jax.inference.pilot.line import Pilot
 from rqr_jax.inference.pilot.noise import Noise
 
-_MOST_STEPS = 10
+_MOST_STEPS = 12
 _TOLERANCE = 0.03
 _PENALTY_UPDATES = 2
 # The scale is fitted to about this many rows, or this many for each column.
@@ -24,8 +24,11 @@ _LEAST_RESIDUAL = 0.1
 _MOST_STANDARDIZED_RESIDUAL = 4.0
 # No step takes more than this share from a row's scale, which keeps every scale positive.
 _MOST_FALL = 0.6
-# Weights of 1/scale² feed on themselves where no line suits the data: the line follows ever fewer quiet rows.
-_WEIGHT_POWER = 1.5
+# Whole scoring steps can swing between two scales for ever.
+_DAMPING = 0.6
+# While the scale is still being fitted, weights of 1/scale² feed on themselves where no line suits the data: the line
+# follows ever fewer quiet rows.
+_WEIGHT_POWER = 1.0
 _FIRST_LINE_PENALTY = 1e-3
 _FIRST_SCALE_PENALTY = 30.0
 
@@ -87,7 +90,7 @@ def _fitted_scale(design: StandardizedDesign, y: Floats, penalties: Floats) -> t
         fit = _ridge(design, 1 / (dispersion * scale**2), scale * (1 + rises), scale_penalties)
         scale_penalties = fit.penalties
         changes = design.values(fit.coefficients) / scale - 1
-        share = _MOST_FALL / max(-changes.min(), _MOST_FALL)
+        share = _MOST_FALL / max(-changes.min(), _MOST_FALL / _DAMPING)
         coefficients = coefficients + share * (fit.coefficients - coefficients)
         scale = scale * (1 + share * changes)
         if np.abs(changes).max() < _TOLERANCE:
@@ -125,7 +128,7 @@ class LinearScale:
             # Only a row that the scale was not fitted to can be near zero.
             self.scale = np.maximum(scale, scale[observed][some].min())
 
-        line = _line(design, standardized, self.scale[observed], penalties)
+        line = _ridge(design, self.scale[observed] ** -2, standardized, penalties)
         self.line = level + unit * line.coefficients
         self.covariance = unit**2 * line.covariance
         mean_scale = self.scale[observed].mean()

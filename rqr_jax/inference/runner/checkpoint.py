@@ -39,11 +39,12 @@ class Run(NamedTuple):
 class Checkpoint(NamedTuple):
     """A call can make several runs, such as the batches of a grid.
 
-    The first release's default roots were independent, and a run that it began has to go on under that default.
+    A run that the first release began has to go on with its target: by default independent roots, and covariates
+    that are not centred.
     """
 
     runs: tuple[Run, ...]
-    has_independent_default: bool = False
+    is_from_first_release: bool = False
 
 
 def run_digest(inputs: Inputs, start: KernelState, key_data: np.ndarray, stops: Stops) -> str:
@@ -68,7 +69,7 @@ class Checkpointer:
         found = archive.read(path) if path.exists() else Checkpoint(runs=())
         if not isinstance(found, Checkpoint):
             raise ValueError(f"{path} is a saved model, not a checkpoint. Name another file.")
-        self.has_independent_default = found.has_independent_default
+        self.is_from_first_release = found.is_from_first_release
         self._path = path
         self._runs = list(found.runs)
         self._current = -1
@@ -91,7 +92,7 @@ class Checkpointer:
         if not is_last and started < self._next_save:
             return
         self._runs[self._current] = self._runs[self._current]._replace(progress=jax.device_get(progress))
-        checkpoint = Checkpoint(runs=tuple(self._runs), has_independent_default=self.has_independent_default)
+        checkpoint = Checkpoint(runs=tuple(self._runs), is_from_first_release=self.is_from_first_release)
         archive.write(self._path, checkpoint)
         # However large the file grows, saving takes at most a twentieth of the time.
         self._next_save = time.monotonic() + max(SECONDS_BETWEEN_SAVES, 20 * (time.monotonic() - started))
@@ -102,10 +103,10 @@ CHECKPOINTER: ContextVar[Checkpointer | None] = ContextVar("checkpointer", defau
 
 @contextmanager
 def checkpointing(path: FilePath | None) -> Iterator[bool]:
-    """Gives whether the file is of a run whose default is independent roots."""
+    """Gives whether the file is of a run that the first release began."""
     checkpointer = None if path is None else Checkpointer(Path(path))
     token = CHECKPOINTER.set(checkpointer)
     try:
-        yield checkpointer is not None and checkpointer.has_independent_default
+        yield checkpointer is not None and checkpointer.is_from_first_release
     finally:
         CHECKPOINTER.reset(token)

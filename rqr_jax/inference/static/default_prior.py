@@ -10,6 +10,8 @@ from rqr_jax.inference.static.priors import FactoredLaw, StandardizedPrior
 # The prior's deviations at a typical row, as shares of the pilot's half-width there.
 _HALF_WIDTH_SD = 0.25
 _MIDPOINT_SD = 0.5
+# A direction counts as unspanned if it carries less than this share of one row's information.
+_UNSPANNED = 0.01
 
 
 def _relative_precision(design: StandardizedDesign, half_width: Floats) -> Floats:
@@ -17,10 +19,13 @@ def _relative_precision(design: StandardizedDesign, half_width: Floats) -> Float
 
     Half of the weight goes to the rows by their leverage. Weighted evenly, a rare category could turn its roots over.
     """
-    # This holds the directions that the rows do not span.
-    ridge = np.eye(len(design.gram)) / half_width.mean() ** 2
-    leverages = design.variances(np.linalg.inv(design.weighted_gram(half_width**-2) + 1e-3 * ridge)) / half_width**2
-    return design.weighted_gram((leverages + leverages.mean()) / (2 * half_width**2)) + ridge
+    even_precision = half_width.mean() ** -2
+    least = _UNSPANNED * even_precision
+    inverse = np.linalg.inv(design.weighted_gram(half_width**-2) + least * np.eye(len(design.gram)))
+    leverages = design.variances(inverse) / half_width**2
+    # Close to the projection on the directions that the rows do not span, such as a category that none of them has.
+    unspanned = least * (inverse + inverse.T) / 2
+    return design.weighted_gram((leverages + leverages.mean()) / (2 * half_width**2)) + even_precision * unspanned
 
 
 def default_prior(pilot: LinearScale, observed_scale: Floats, stiffness: float) -> StandardizedPrior:

@@ -21,6 +21,8 @@ from rqr_jax.inference.static import sandwich
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.methods import StaticProblem
 from rqr_jax.inference.static.plan import Planner
+from rqr_jax.inference.static.priors import Gaussian, JointPrior
+from rqr_jax.kernels.static.prior import GaussianLaw
 from rqr_jax.kernels.static.row_blocks import root_variances
 from rqr_jax.runtime.chunks import row_chunks
 from rqr_jax.runtime.threads import blas_threads_for
@@ -80,6 +82,21 @@ class StaticPosterior(Posterior):
         return self._labelled(-energies[:, ~np.isnan(energies).all(0)].astype(float), "step")
 
     @property
+    def prior(self) -> Gaussian | JointPrior:
+        """The prior that was used, on the user's own columns."""
+        coordinates = self.coordinates
+        if coordinates.shrinkage is not None:
+            raise AttributeError("A horseshoe is not one Gaussian prior.")
+
+        def on_columns(law: GaussianLaw, origin: Floats | float) -> Gaussian:
+            factor = np.linalg.solve(np.linalg.cholesky(law.precision), coordinates.basis.T)
+            return Gaussian(mean=origin + coordinates.basis @ law.mean, covariance=factor.T @ factor)
+
+        location = on_columns(coordinates.prior.location, coordinates.origin)
+        half_width = coordinates.prior.half_width
+        return location if half_width is None else JointPrior(midpoint=location, half_width=on_columns(half_width, 0))
+
+    @property
     def _is_swapped(self) -> Mask:
         heights = self.chains.draws.position @ (self.mean_row @ self.coordinates.basis)
         return np.asarray(heights[..., 0] > heights[..., 1])
@@ -96,8 +113,9 @@ class StaticPosterior(Posterior):
         y = np.nan_to_num(targets.y - self.X @ self.coordinates.origin)
         adjusted = []
         for draws, tilt, checks in zip(self._aligned, targets.row_tilts, self.checks, strict=True):
-            if sandwich.suits(checks):
-                draws = sandwich.adjusted(draws, self.X, self.coordinates, y, targets.weights, tilt, targets.coverage)
+            rows = sandwich.Rows(X=self.X, y=y, rate=targets.weights, tilt=tilt, coverage=targets.coverage)
+            if sandwich.suits(checks, rows):
+                draws = sandwich.adjusted(draws, self.coordinates, rows, self.has_default_prior)
             adjusted.append(draws)
         return np.stack(adjusted)
 
@@ -180,7 +198,7 @@ class StaticPosterior(Posterior):
         return moments
 
     def _predicted_at(self, rows: Indices) -> Floats:
-        return self._predicted(self._moments_at(self.X[rows]))
+        return self._moments_at(self.X[rows]).predicted(self.coverage)
 
     def _splits(
         self,

@@ -168,7 +168,8 @@ class StandardizedPrior(NamedTuple):
 def check_prior(prior: object) -> None:
     if not (prior is None or isinstance(prior, Prior) or (isinstance(prior, str) and prior == "independent")):
         raise ValueError(
-            f"prior must be None, 'independent', rqr.JointPrior, rqr.Ridge, rqr.Gaussian or rqr.Horseshoe; got {prior!r}."
+            "prior must be None, 'independent', rqr.JointPrior, rqr.Ridge, rqr.Gaussian or rqr.Horseshoe; "
+            f"got {prior!r}."
         )
 
 

@@ -126,10 +126,10 @@ def sample_static(
 
     with (
         schedule.precision(),
-        checkpointing(checkpoint) as has_independent_default,
+        checkpointing(checkpoint) as is_from_first_release,
         blas_threads_for(design.size * design.shape[1]),
     ):
-        prior = "independent" if prior is None and has_independent_default else prior
+        prior = "independent" if prior is None and is_from_first_release else prior
         planner = Planner(design, response, coverage, prior, request)
         planner.pilot.warn_if_no_constant(stacklevel=2)
         first_plan = planner.plan(Restraint())

@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -58,7 +59,7 @@ def _whole_state(model: PyTree, state: VbState) -> VbState:
 
 @jax.jit
 def _linear_roots(rows: RowBlocks) -> kernels.LinearRoots:
-    X = rows.columns.mT.reshape(rows.y.size, -1).astype(rows.y.dtype)
+    X = jnp.asarray(rows.columns.mT.reshape(rows.y.size, -1), rows.y.dtype)
     return kernels.LinearRoots(columns=X.T, layout=lay_out(X), prior=rows.prior)
 
 

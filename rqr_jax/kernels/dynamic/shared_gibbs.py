@@ -32,8 +32,8 @@ from rqr_jax.statespace.gains import Gains, filter_gains
 from rqr_jax.statespace.system import States
 from rqr_jax.storage.records import storable
 
-_BLUR = 1.0
-_CURVATURE = (1.0, 1.0)
+# Of the curvature under normal noise. A quick midpoint widens the interval, which flattens the loss.
+_CURVATURE_SHARE = 0.7
 
 
 @storable("guided-path")
@@ -106,7 +106,7 @@ def _moved(
     velocity_key, uniform_key = jax.random.split(key)
     jitter, chance = jax.random.uniform(uniform_key, (2,), path.step_size.dtype)
     turn = quarter_turn(path.step_size, jitter)
-    blur = _BLUR * turn.usual_size * guide.sd
+    blur = turn.usual_size * guide.sd
 
     def step(_: Array, flight: _Flight) -> _Flight:
         flight = flight.turned(turn.size / 2)
@@ -153,18 +153,18 @@ def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) 
     (50,)
     """
     edge = norm.ppf((1 + target.coverage) / 2)
-    curvature = 4 * edge * norm.pdf(edge) * target.rate
+    curvature = _CURVATURE_SHARE * 4 * edge * norm.pdf(edge) * target.rate
     width_system = model.half_width.system
     with jax.default_matmul_precision("highest"):
         prior_half_width = width_system.values(width_system.path_from(width_system.m0, 0 * width_system.f))
         guides = Shared(
-            midpoint=_Guide.of(model.midpoint, target.y, _CURVATURE[0] * curvature),
-            half_width=_Guide.of(model.half_width, prior_half_width, _CURVATURE[1] * curvature),
+            midpoint=_Guide.of(model.midpoint, target.y, curvature),
+            half_width=_Guide.of(model.half_width, prior_half_width, curvature),
         )
 
     def init(position: ArrayLike, key: PRNGKeyArray | None = None) -> SharedState:
         step_size = jnp.full((), FIRST_STEP_SIZE, target.y.dtype)
-        paths = Shared._make(
+        paths: Shared[GuidedPath] = Shared._make(
             GuidedPath(states=path.states, step_size=step_size, tuning=Tuning.starting_at(step_size))
             for path in through(model, position, target)
         )

@@ -38,7 +38,7 @@ def static_gibbs(model: LinearRoots, target: Target) -> Kernel[GibbsState, Sweep
         return GibbsState(position=model.checked_position(position, target.y), rate_factor=starting_rate_factor(target))
 
     def draw(key: PRNGKeyArray, turn: Turn[Coefficients]) -> Coefficients:
-        return model.solve(turn, jax.random.normal(key, turn.own.shape, turn.own.dtype))
+        return model.solve(turn.sites, turn.root, turn.other, jax.random.normal(key, turn.own.shape, turn.own.dtype))
 
     def step(key: PRNGKeyArray, state: GibbsState) -> tuple[GibbsState, SweepInfo]:
         position, info = gibbs_sweep(key, target, state.position, model.values, draw, swaps=not model.prior.is_joint)

@@ -98,9 +98,8 @@ def horseshoe_gibbs(model: LinearRoots, target: Target, prior: Shrinkage) -> Ker
         precision = prior.shrunk * (1 / (own.global_variance * own.local_variances) + 1 / own.slab_variance)
         law = model.prior.location
         given = model._replace(prior=RootPrior(law._replace(precision=law.precision + jnp.diag(precision))))
-        beta = given.solve(
-            turn._replace(other=turn.other.position), jax.random.normal(normal_key, precision.shape, precision.dtype)
-        )
+        noise = jax.random.normal(normal_key, precision.shape, precision.dtype)
+        beta = given.solve(turn.sites, turn.root, turn.other.position, noise)
         return _draw_scales(scale_key, prior, beta, own)
 
     def step(key: PRNGKeyArray, state: HorseshoeState) -> tuple[HorseshoeState, SweepInfo]:

@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rqr_jax.core.arrays import PerRow, Scalar
+from rqr_jax.core.sites import Sites
 from rqr_jax.kernels.static.gram import StoredProducts, StreamedProducts, lay_out
 from rqr_jax.kernels.static.prior import GaussianLaw, RootPrior
-from rqr_jax.kernels.sweep import Turn
 
 Coefficients = Float[Array, " columns"]
 BothCoefficients = Float[Array, "2 columns"]
@@ -30,16 +30,18 @@ class LinearRoots(NamedTuple):
     def prior_energy(self, position: BothCoefficients) -> Scalar:
         return jnp.asarray(self.prior.energy(position))
 
-    def conditional(self, turn: Turn) -> tuple[Float[Array, "columns columns"], Coefficients]:
-        """``L`` and ``Lᵀ·mean`` for β given the sites and the other root's coefficients. Its precision is ``LLᵀ``."""
-        moments = self.layout.moments(turn.sites)
+    def conditional(
+        self, sites: Sites, root: int, other: Coefficients
+    ) -> tuple[Float[Array, "columns columns"], Coefficients]:
+        """``L`` and ``Lᵀ·mean`` for a root's β, given the sites and the other root's. Its precision is ``LLᵀ``."""
+        moments = self.layout.moments(sites)
         factor = jnp.linalg.cholesky(moments.gram + self.prior.own_precision, symmetrize_input=False)
-        information = moments.information + self.prior.information(turn.root, turn.other)
+        information = moments.information + self.prior.information(root, other)
         return factor, solve_triangular(factor, information, lower=True)
 
-    def solve(self, turn: Turn, noise: Coefficients | float = 0.0) -> Coefficients:
+    def solve(self, sites: Sites, root: int, other: Coefficients, noise: Coefficients | float = 0.0) -> Coefficients:
         """The mean of that law, or a draw from it when ``noise`` is standard normal."""
-        factor, half = self.conditional(turn)
+        factor, half = self.conditional(sites, root, other)
         return solve_triangular(factor, half + noise, lower=True, trans="T")
 
     def checked_position(self, position: ArrayLike, y: PerRow) -> BothCoefficients:

@@ -62,7 +62,7 @@ def static_vb(model: LinearRoots, target: Target) -> Kernel[VbState, DescentInfo
         return 0.5 / jnp.maximum(target.rate * size(first) * size(second), 1e-20)
 
     def conditional(turn: Turn[_Gaussian]) -> _Gaussian:
-        lower, half = model.conditional(turn._replace(other=turn.other.mean))
+        lower, half = model.conditional(turn.sites, turn.root, turn.other.mean)
         factor = solve_triangular(lower, identity, lower=True)
         return _Gaussian(mean=half @ factor, factor=factor)
 

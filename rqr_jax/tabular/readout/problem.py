@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rqr_jax.core.arrays import Floats, Indices, RowSelection
+from rqr_jax.inference.runaway import refuse_inadmissible
 from rqr_jax.tabular.features import Features
 from rqr_jax.tabular.readout.location_scale import LocationScale
 
@@ -60,8 +61,4 @@ class ReadoutProblem(NamedTuple):
         inverse_scale = np.average(1 / self.rows.features.scale, weights=model.rate)
         size = np.average(model.scale, weights=model.rate) / inverse_scale
         least, greatest = size * np.array(model.noise.admissible_tilts)
-        if not least < self.tilt < greatest:
-            raise ValueError(
-                f"tilt {self.tilt:g} is outside the admissible range for these data, {least:.4g} to {greatest:.4g} "
-                "in the response's units. Use a tilt inside it, or 'shortest'."
-            )
+        refuse_inadmissible(self.tilt, (least, greatest))

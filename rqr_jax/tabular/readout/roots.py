@@ -9,16 +9,14 @@ import numpy as np
 from rqr_jax.calibration.conformal import Intervals
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import FitWarning
-from rqr_jax.inference.diagnostics import MOST_CROSSING, ordered
+from rqr_jax.inference.diagnostics import ordered
+from rqr_jax.inference.runaway import RIGID, Restraint, restrained
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.inference.static.sample import sample_static
 from rqr_jax.storage.records import storable
 from rqr_jax.tabular.readout.location_scale import LocationScale
 from rqr_jax.tabular.readout.problem import ReadoutProblem
 
-# A stiff prior keeps the roots parallel, so that they can neither cross nor run away at a few rows.
-_STIFF = 1.0
-_RIGID = 100.0
 _FLOOR_SHARE = 0.2
 _MOST_FLOOR_ROWS = 12_000
 
@@ -31,7 +29,7 @@ class RootForm(NamedTuple):
     slope: float
 
 
-PARALLEL = RootForm(stiffness=_RIGID, slope=0.0)
+PARALLEL = RootForm(stiffness=RIGID, slope=0.0)
 
 
 @storable("root-readout")
@@ -58,35 +56,36 @@ def least_half_width(coefficients: Floats, X: Floats, model: LocationScale) -> f
 
 
 def fit_roots(problem: ReadoutProblem, model: LocationScale, form: RootForm, tilt: float) -> RootReadout:
-    """Sample the roots at this standardized ``tilt``, under a stiffer prior if they cross or run away."""
+    """Sample the roots at this standardized ``tilt``, and restrain them if they cross or run away."""
     features = problem.rows.features
     (row_tilts,) = problem.row_tilts(model, np.array([tilt]), form.slope)
-    for stiffness in sorted({form.stiffness, max(form.stiffness, _STIFF), _RIGID}):
+
+    def fit(restraint: Restraint) -> StaticPosterior:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            posterior = sample_static(
+            return sample_static(
                 features.design,
                 model.y,
                 problem.coverage,
-                tilt=row_tilts,
+                tilt=restraint.tilt_share * row_tilts,
                 rate=model.rate,
-                prior=model.prior(stiffness),
+                prior=model.prior(restraint.stiffness),
                 chains=4,
                 warmup=200,
                 draws=500,
                 seed=problem.seed,
             )
-        (checks,) = posterior.checks
-        if not checks.runaway and checks.crossing <= MOST_CROSSING:
-            break
+
+    posterior, restraint = restrained(fit, stiffness=form.stiffness, is_tilt_named=isinstance(problem.tilt, str))
     if isinstance(problem.tilt, str):
-        mean_tilt = float(np.mean(features.responses(row_tilts) - features.responses(0 * row_tilts)))
+        used = restraint.tilt_share * row_tilts
+        mean_tilt = float(np.mean(features.responses(used) - features.responses(0 * used)))
     else:
         mean_tilt = problem.tilt
-        if checks.runaway:
+        if posterior.checks[0].runaway:
             warnings.warn(posterior.problems[0], FitWarning, stacklevel=5)
     return RootReadout(
         posterior=posterior,
-        form=form._replace(stiffness=stiffness),
+        form=form._replace(stiffness=restraint.stiffness),
         tilt=mean_tilt,
         floor=least_half_width(posterior.mean_coefficients(), posterior.X, model),
     )

@@ -51,7 +51,7 @@ def _draws(mapping: Node) -> Node:
     fields = mapping["dict"]
     if "position" in fields:
         return record("static-draws", **dict.fromkeys(["global_variance", "rate_factor", "diverging"]) | fields)
-    optional = ["states", "last_W", "scales", "rate_factor", "diverging"]
+    optional = ["states", "last_W", "scales", "half_width", "rate_factor", "diverging"]
     return record("dynamic-draws", **dict.fromkeys(optional) | fields)
 
 
@@ -72,23 +72,44 @@ def _rows(grid: Node, rate_prior: Node, **same: Node) -> Node:
         tilt_labels=grid["dict"].get("tilt"),
         rate_labels=grid["dict"].get("rate"),
         rate_prior=_gamma_law(rate_prior),
+        tilt_scale=None,
+        request=None,
+        restraint=record("restraint", stiffness=0.0, tilt_share=1.0),
         **same,
     )
 
 
-def _coordinates(shrinkage: Node, **same: Node) -> Node:
+def _coordinates(shrinkage: Node, prior_mean: Node, prior_precision: Node, **same: Node) -> Node:
     if shrinkage is not None:
         shrinkage = record("shrinkage", **{"slab_df": None} | shrinkage["dict"])
-    return record("coordinates", shrinkage=shrinkage, **same)
+    location = record("gaussian-law", mean=prior_mean, precision=prior_precision)
+    prior = record("root-prior", location=location, half_width=None)
+    return record("coordinates", shrinkage=shrinkage, prior=prior, **same)
 
 
 def _path_prior(scale_prior: Node, **same: Node) -> Node:
-    return record("path-prior", scale_prior=_gamma_law(scale_prior), **same)
+    return record(
+        "path-prior",
+        scale_prior=_gamma_law(scale_prior),
+        state_names=[f"state {state}" for state in range(len(same["m0"]))],
+        covariate_names=None,
+        half_width=None,
+        to_states=None,
+        **same,
+    )
+
+
+def _checks(**same: Node) -> Node:
+    return record("checks", ess_bulk=np.nan, ess_tail=np.nan, **same)
+
+
+def _static_posterior(rows: Node, **same: Node) -> Node:
+    return record("static-posterior", targets=rows, has_default_prior=False, **same)
 
 
 def _dynamic_posterior(rows: Node, setup: Node, discount_settings: Node, **same: Node) -> Node:
     discount = from_mapping("discount", discount_settings) if discount_settings["dict"] else None
-    return record("dynamic-posterior", targets=rows, problem=setup, discount=discount, **same)
+    return record("dynamic-posterior", targets=rows, problem=setup, recipe=None, discount=discount, **same)
 
 
 def _run(digest: str, progress: Node) -> Node:
@@ -99,18 +120,18 @@ def _run(digest: str, progress: Node) -> Node:
 
 
 def _checkpoint(runs: Node) -> Node:
-    return record("checkpoint", runs=[_run(*run) for run in runs])
+    return record("checkpoint", runs=[_run(*run) for run in runs], is_from_first_release=True)
 
 
 RULES: dict[str, Rule] = {
     "Chains": _chains,
     "Checkpoint": _checkpoint,
-    "Checks": tagged("checks"),
+    "Checks": _checks,
     "Coordinates": _coordinates,
     "DynamicPosterior": _dynamic_posterior,
     "PathPrior": _path_prior,
     "Rows": _rows,
     "Schedule": tagged("schedule"),
     "Setup": tagged("dynamic-problem", pilot_components="gaussian_components"),
-    "StaticPosterior": tagged("static-posterior", rows="targets"),
+    "StaticPosterior": _static_posterior,
 }
