@@ -11,6 +11,7 @@ FEWEST_EFFECTIVE_DRAWS = 400
 # Shorter chains say nothing about their mixing.
 _FEWEST_DRAWS = 8
 _BATCHES = 32
+_PICKING_DRAWS = 1000
 _TAILS = (0.05, 0.95)
 
 
@@ -20,17 +21,19 @@ class Mixing(NamedTuple):
     ess_tail: float
 
 
-def _spread_of_batches(standardized: Floats, count: int) -> Floats:
+def _spread_of_batches(draws: Floats, count: int) -> Floats:
     """The variance among the means of ``count`` batches in each chain, for draws (quantity, chain, draw)."""
-    quantities, _, draws = standardized.shape
-    size = max(draws // count, 1)
-    return standardized[..., : draws // size * size].reshape(quantities, -1, size).mean(-1).var(-1)
+    quantities, chains, length = draws.shape
+    size = max(length // count, 1)
+    batches = draws[..., : length // size * size].reshape(quantities, chains, -1, size)
+    return (batches @ np.full(size, 1 / size)).var((1, 2))
 
 
 def _standardized(draws: Floats) -> Floats:
-    centred = draws - draws.mean((1, 2), keepdims=True)
+    centred = np.subtract(draws, draws.mean((1, 2), keepdims=True), order="C")
     flat = centred.reshape(len(draws), -1)
-    return centred / np.sqrt(np.vecdot(flat, flat) / flat.shape[1] + 1e-300)[:, None, None]
+    centred /= np.sqrt(np.vecdot(flat, flat) / flat.shape[1] + 1e-300)[:, None, None]
+    return centred
 
 
 def least_mixing(draws: Floats) -> Mixing:
@@ -42,13 +45,16 @@ def least_mixing(draws: Floats) -> Mixing:
     from arviz_stats.base import array_stats  # Slow to load, and a mode does without it.
 
     _, chains, count = draws.shape
-    if count < _FEWEST_DRAWS or not np.isfinite(draws).all():
+    least = draws.min((1, 2))
+    greatest = draws.max((1, 2))
+    if count < _FEWEST_DRAWS or not np.isfinite(greatest - least).all():
         return Mixing(r_hat=np.nan, ess_bulk=np.nan, ess_tail=np.nan)
-    draws = draws[draws.min((1, 2)) < draws.max((1, 2))]
-    if not len(draws):
+    if (least == greatest).all():
         # ArviZ counts every one of a set of equal draws as effective.
         return Mixing(r_hat=np.nan, ess_bulk=1.0, ess_tail=1.0)
-    places = _standardized(draws)
+    if (least == greatest).any():
+        draws = draws[least < greatest]
+    places = _standardized(draws[..., :: max(count // _PICKING_DRAWS, 1)])
     spreads = _standardized(np.abs(places))
     disagreeing = draws[np.argmax(np.maximum(_spread_of_batches(places, 2), _spread_of_batches(spreads, 2)))]
     if chains == 1:

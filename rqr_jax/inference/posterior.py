@@ -257,7 +257,11 @@ class Posterior(ABC):
     def _mixing(self, member: int) -> Mixing:
         if self.method == "map":
             return Mixing(r_hat=np.nan, ess_bulk=np.nan, ess_tail=np.nan)
-        return least_mixing(np.concatenate([np.moveaxis(end, -1, 0) for end in ordered(self._watched(member))]))
+        first, second = self._watched(member).transpose(2, 3, 0, 1)
+        ends = np.empty((2, *first.shape))
+        np.minimum(first, second, out=ends[0])
+        np.maximum(first, second, out=ends[1])
+        return least_mixing(ends.reshape(-1, *first.shape[1:]))
 
     def _checks(self, member: int, mean_roots: Floats, crossing: float, centre: Floats, unit: float) -> Checks:
         """One member's findings, from its mean roots (2, rows), and the data's centre and residual deviation."""

@@ -38,6 +38,7 @@ class Sampler(NamedTuple):
     options: tuple[int, ...] = ()
     warms_up_itself: bool = False
     compact_loops: bool = False
+    in_halves: bool = False  # Whether a CPU should run each half of the chains on a thread of its own.
     mesh: Mesh | None = None
 
     def run(self, program: Callable[..., _Result], *arguments: PyTree) -> _Result:

@@ -12,6 +12,7 @@ from rqr_jax.core.arrays import Indices
 from rqr_jax.inference.runner.chains import Chains, Descent, KernelState
 from rqr_jax.inference.runner.checkpoint import CHECKPOINTER, Progress, run_digest
 from rqr_jax.inference.runner.draws import Draws
+from rqr_jax.inference.runner.halves import in_halves
 from rqr_jax.inference.runner.programs import Inputs, Sampler, advance, initialize, member_axes
 from rqr_jax.inference.runner.schedule import Schedule, Stops
 from rqr_jax.inference.runner.sharding import make_mesh, placed
@@ -19,7 +20,7 @@ from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.kernel_arrays import padded_rows
 from rqr_jax.runtime.progress import progress
 
-_MOST_SLOTS = 128
+_MOST_SLOTS = 256
 # One call on a CPU visits about this many rows, so that the bar moves and an interrupt is heard.
 _ROWS_PER_CALL = 2**23
 
@@ -57,6 +58,16 @@ def _store(places: Indices, stored: np.ndarray, recorded: np.ndarray) -> None:
         stored[:, :, places[first] : places[last] + 1] = recorded[:, :, first : last + 1]
 
 
+def _is_halved(sampler: Sampler, schedule: Schedule) -> bool:
+    return sampler.in_halves and schedule.chains % 2 == 0 and sampler.mesh is None and platform() == "cpu"
+
+
+def _advance(
+    sampler: Sampler, inputs: Inputs, stops: Indices, state: KernelState, key_data: np.ndarray
+) -> tuple[KernelState, PyTree]:
+    return sampler.run(advance, inputs.model, inputs.target, state, key_data, stops)
+
+
 def _sweep_on(
     sampler: Sampler,
     inputs: Inputs,
@@ -79,8 +90,11 @@ def _sweep_on(
     for first in range(done, len(stops.places), slots):
         sweeps = stops.sweeps[first : first + slots + 1]
         padded = np.pad(sweeps, (0, slots + 1 - len(sweeps)), "edge").astype(np.int32)
-        result = sampler.run(advance, inputs.model, inputs.target, state, key_data, padded)
-        state, recorded = jax.block_until_ready(result)
+        run = partial(_advance, sampler, inputs, padded)
+        if _is_halved(sampler, schedule):
+            state, recorded = in_halves(run, state, schedule, is_compiled=first > done)
+        else:
+            state, recorded = jax.block_until_ready(run(state, key_data))
         if sampler.mesh is not None:
             state = jax.device_get(state)  # Laid out as in the first call, or the second would compile again.
         recorded = jax.tree.map(np.asarray, recorded).without_padding(inputs.rows)

@@ -21,6 +21,8 @@ _MOST_RETREATS = 12
 # In posterior deviations. The last bandwidth leaves the mode off by about as much.
 _LAST_BANDWIDTH = 1 / 1000
 _BANDWIDTH_RATIO = 5.7
+# The posterior's tails are heavier than a Gaussian's, and a loss that is smoothed a little more allows for them.
+_WIDENING = 1.6
 
 
 class NewtonGaussian(NamedTuple):
@@ -141,11 +143,13 @@ def gaussian_fit(rows: RowBlocks, target: Target, start: NumpyOrJax) -> NewtonGa
     newton = _Newton(rows, target, start)
     xp = newton.xp
     smoothing = joined(xp.stack([newton.normal_covariance] * 2, axis=1), 0 * newton.normal_covariance)
+    # The first release's checkpoints, all of independent roots, carry on only from the very same Gaussian.
+    widening = _WIDENING if rows.prior.is_joint else 1.0
     centre = start
     covariance = smoothing
     is_done = xp.zeros(len(start), dtype=bool)
     for count in range(_MOST_GAUSSIAN_STEPS):
-        step = newton.step(partial(_own_variances, own_blocks(smoothing).astype(rows.columns.dtype)))
+        step = newton.step(partial(_own_variances, widening * own_blocks(smoothing).astype(rows.columns.dtype)))
         curvatures = xp.maximum(abs(step.eigenvalues), _LEAST_CURVATURE)
         fresh = (step.eigenvectors / curvatures[:, None]) @ step.eigenvectors.mT
         # A member keeps its result once it is done, so that it does not depend on the rest of its batch.

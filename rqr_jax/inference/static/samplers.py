@@ -27,6 +27,9 @@ from rqr_jax.runtime.kernel_arrays import on_device
 
 _Tree = TypeVar("_Tree")
 
+# In values that each gradient reads.
+_WORK_WORTH_HALVING = 4000
+
 
 class _HmcModel(NamedTuple):
     rows: RowBlocks
@@ -71,7 +74,8 @@ def for_set_up(arrays: _Tree) -> _Tree:
 def hmc_sampler(rows: RowBlocks, target: Target, guide: HmcGuide, schedule: Schedule) -> tuple[Sampler, Inputs]:
     screen = on_device(make_screen(*for_set_up((rows, target, guide.centre, guide.covariance))), schedule.dtype)
     model = on_device(_HmcModel(rows=rows, warmup=np.int32(schedule.warmup)), schedule.dtype)
-    return Sampler(build=_hmc, record=_record), Inputs(model=model, target=screen, rows=screen.near.rates.shape[-1])
+    sampler = Sampler(build=_hmc, record=_record, in_halves=screen.near.table.size >= _WORK_WORTH_HALVING)
+    return sampler, Inputs(model=model, target=screen, rows=screen.near.rates.shape[-1])
 
 
 def every_row_sampler(

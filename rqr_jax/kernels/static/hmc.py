@@ -74,6 +74,7 @@ def screened_hmc(rows: RowBlocks, screen: Screen, warmup: ArrayLike) -> Kernel[H
 
     propose = hmc.build_kernel(_split_integrator)
     dtype = screen.centre.dtype
+    screen = screen._replace(within=screen.within.with_single_rows())
 
     def init(position: ArrayLike, key: PRNGKeyArray | None = None) -> HmcState:
         position = jnp.asarray(position, dtype)

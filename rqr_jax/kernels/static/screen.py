@@ -46,8 +46,12 @@ class Patch(NamedTuple):
     table: Float[Array, "columns+2 rows"]
     rates: PerRow
 
+    def with_single_rows(self) -> "Patch":
+        """The columns have 24 bits as it is, and the few rows that change side add little to the energy."""
+        return self._replace(table=self.table.astype(jnp.float32), rates=self.rates.astype(jnp.float32))
+
     def at(self, z: Whitened) -> PatchValues:
-        gaps = jnp.concat([-self.colour @ z, jnp.eye(2, dtype=z.dtype)], axis=1) @ self.table
+        gaps = jnp.concat([-self.colour @ z, jnp.eye(2, dtype=z.dtype)], axis=1).astype(self.table.dtype) @ self.table
         bent = self.curvatures @ z
         loss, prior_energy = jnp.sum((self.slopes + bent / 2) * z[None], axis=1)
         loss_slope, prior_slope = self.slopes + bent
