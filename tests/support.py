@@ -7,11 +7,14 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 from numpyro.diagnostics import effective_sample_size
 from scipy.linalg import block_diag
 
 ROOT = Path(__file__).parent.parent
 CONCRETE = ROOT / "examples" / "concrete.csv"
+
+short_runs = pytest.mark.filterwarnings("ignore:.*(The chains disagree|Too few draws|The roots cross)")
 
 
 def reference(name):
@@ -23,6 +26,23 @@ def skewed_line(rows=300, seed=0):
     rng = np.random.default_rng(seed)
     X = np.column_stack([np.ones(rows), rng.uniform(-1, 1, (rows, 2))])
     return X, X @ [1.0, 2.0, -1.0] + (rng.gamma(4, size=rows) - 4) / 2
+
+
+def widening_line(rows, seed=0):
+    """An intercept and a covariate, along which skewed noise grows tenfold."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0.5, 5, rows)
+    return np.column_stack([np.ones(rows), x]), 1 + 2 * x + x * (rng.gamma(4, size=rows) - 4) / 2
+
+
+def growth_curves(seed=0, subjects=20, times=8):
+    """Subjects who grow at their own pace, fitted by one slope and an indicator each; and each row's subject."""
+    rng = np.random.default_rng(seed)
+    subject, time = np.divmod(np.arange(subjects * times), times)
+    time = time / times
+    level, pace = rng.normal(size=(2, subjects))[:, subject]
+    X = np.column_stack([np.ones(len(time)), time, np.eye(subjects)[subject, 1:]])
+    return X, level + (3 + pace) * time + 0.3 * rng.normal(size=len(time)), subject
 
 
 def concrete():

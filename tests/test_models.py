@@ -14,7 +14,7 @@ import trend_season
 import zoo
 
 import rqr_jax as rqr
-from tests.support import assert_same_law
+from tests.support import assert_same_law, short_runs
 
 
 def assert_agrees(samples, post):
@@ -23,7 +23,7 @@ def assert_agrees(samples, post):
     assert_same_law(ends, post.endpoints().isel(row=rows))
 
 
-@pytest.mark.filterwarnings("ignore:The roots cross")
+@short_runs
 @pytest.mark.parametrize(("model", "prior_sd"), [(linear, 50), (spline, 8), (echo_state, 3)])
 def test_the_static_models_agree_with_gibbs(model, prior_sd):
     X, y = model.data()
@@ -40,7 +40,7 @@ def test_the_tilted_horseshoe_agrees_with_gibbs():
     assert_agrees(horseshoe.fit(X, y, -0.3, 0.5, 5.0, draws=3000), gibbs)
 
 
-@pytest.mark.filterwarnings("ignore:The roots cross")
+@short_runs
 @pytest.mark.slow
 def test_trend_and_season_agree_with_gibbs():
     y, variance = trend_season.data(60), trend_season.START_SD**2

@@ -11,6 +11,8 @@ from rqr_jax.storage.records import storable
 
 WATCHED_ROWS = 32
 MOST_CROSSING = 0.05
+# Up to this share, crossing is only the tail of an ordered posterior.
+SLIGHT_CROSSING = 0.01
 
 
 def spread_over(count: int, most: int) -> Indices:
@@ -56,10 +58,6 @@ class Checks:
         return self.inadmissible or self.runaway_rows > 0
 
     @property
-    def crosses(self) -> bool:
-        return self.crossing > MOST_CROSSING
-
-    @property
     def ess(self) -> float:
         return min(self.ess_bulk, self.ess_tail)
 
@@ -93,7 +91,7 @@ class Checks:
                 f"Too few draws are effective: {self.ess:,.0f}, where {FEWEST_EFFECTIVE_DRAWS} are needed. Run more "
                 "draws, or call resume()."
             )
-        if self.crosses:
+        if self.crossing > MOST_CROSSING:
             problems.append(
                 f"The roots cross in {self.crossing:.0%} of draws and rows, so the interval pinches shut inside "
                 "the data. Use another model, a tighter prior, or a rate for each row."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from rqr_jax.core.checks import FitWarning
-from rqr_jax.inference.diagnostics import Checks
+from rqr_jax.inference.diagnostics import SLIGHT_CROSSING, Checks
 from rqr_jax.inference.posterior import Posterior
 from rqr_jax.inference.runaway import Restraint, restrained
 
@@ -72,7 +72,9 @@ def checked_fit(run: Callable[[Restraint, str], _Fit], latitude: Latitude, place
         return _by_best_method(lambda method: run(restraint, method), latitude.methods)
 
     stiffness = 0.0 if latitude.may_stiffen else None
-    posterior, restraint = restrained(fit, stiffness=stiffness, is_tilt_named=placement is not None)
+    posterior, restraint = restrained(
+        fit, stiffness=stiffness, is_tilt_named=placement is not None, most_crossing=SLIGHT_CROSSING
+    )
     if latitude.may_lengthen:
         posterior = _lengthened(posterior)
     if (share := restraint.tilt_share) < 1:

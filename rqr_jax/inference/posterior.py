@@ -268,7 +268,8 @@ class Posterior(ABC):
         targets = self.targets
         lower, upper = ordered(mean_roots)
         observed = targets.weights > 0
-        scale = 1.0 if targets.tilt_scale is None else targets.tilt_scale
+        # A noisy row's roots lie far out. A quiet row's may stray from the pilot's by many of its own deviations.
+        scale = 1.0 if targets.tilt_scale is None else np.maximum(targets.tilt_scale, 1)
         runaway = runaway_rows((mean_roots - centre) / scale, ((targets.y - centre) / scale)[observed], unit)
         coverage_error = np.sqrt(targets.coverage * (1 - targets.coverage) / observed.sum())
         diverging = self.chains.draws.diverging

@@ -68,22 +68,22 @@ class Restraint(NamedTuple):
     tilt_share: float = 1.0
 
 
-def _needs_stiffening(posterior: "Posterior") -> bool:
+def _needs_stiffening(posterior: "Posterior", most_crossing: float) -> bool:
     """A grid shares one prior, which is not stiffened for the sake of its most extreme tilt."""
     first, *others = posterior.checks
     if first.runaway and not others:
         return not first.inadmissible
-    return any(checks.crosses and not checks.runaway for checks in posterior.checks)
+    return any(checks.crossing > most_crossing and not checks.runaway for checks in posterior.checks)
 
 
 def restrained(
-    fit: Callable[[Restraint], _Fit], *, stiffness: float | None, is_tilt_named: bool
+    fit: Callable[[Restraint], _Fit], *, stiffness: float | None, is_tilt_named: bool, most_crossing: float
 ) -> tuple[_Fit, Restraint]:
     """The first fit whose roots stay put. ``stiffness`` is the first to try, or None for a user's own prior."""
     restraint = Restraint(stiffness=stiffness or 0.0)
     posterior = fit(restraint)
     for firmer in () if stiffness is None else _STIFFNESSES:
-        if firmer > restraint.stiffness and _needs_stiffening(posterior):
+        if firmer > restraint.stiffness and _needs_stiffening(posterior, most_crossing):
             restraint = restraint._replace(stiffness=firmer)
             posterior = fit(restraint)
     for share in _TILT_SHARES if is_tilt_named else ():

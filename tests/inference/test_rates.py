@@ -10,6 +10,7 @@ from tests.support import (
     assert_within_errors,
     moments,
     reference,
+    short_runs,
     skewed_line,
 )
 
@@ -41,6 +42,7 @@ def test_frozen_states_with_gaps_learn_the_same_rate():
         rqr.sample_dynamic(y, model, rqr.AdaptiveDiscount(0.99), rate=rate)
 
 
+@short_runs
 @pytest.mark.parametrize("method", ["gibbs", "hmc"])
 def test_each_member_of_a_grid_is_that_rate_and_tilt_alone(method):
     X, y = skewed_line()

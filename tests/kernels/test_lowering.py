@@ -22,7 +22,20 @@ def dynamic(kernel, **options):
     return lambda target: kernel(paths, target), VALUES
 
 
+def shared(kernel):
+    paths = kernels.make_paths(ROWS, [1.0], [[1.0]], [1.0], [[1.0]], [[0.01]], parallel=True)
+    return lambda target: kernel(kernels.Shared(midpoint=paths, half_width=paths), target), VALUES
+
+
+def joint(target):
+    return kernels.static_gibbs(kernels.make_regression(X, 0.1, half_width=(4.0, 1.0)), target)
+
+
 CASES = {
+    "joint prior": lambda: (joint, COEFFICIENTS),
+    "shared midpoint": lambda: shared(kernels.shared_gibbs),
+    "shared nuts": lambda: shared(kernels.shared_nuts),
+    "shared ecm": lambda: shared(kernels.shared_ecm),
     "gibbs": lambda: static(kernels.static_gibbs),
     "hmc": lambda: static(kernels.static_hmc, COEFFICIENTS, np.eye(4), visited_rows=(8, 16)),
     "nuts": lambda: static(kernels.static_nuts),
@@ -41,7 +54,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_grid_of_tilts_lowers(name):
     build, start = CASES[name]()
-    rate_prior = (1.0, 1.0) if name in ("gibbs", "hmc", "serial paths") else None
+    rate_prior = (1.0, 1.0) if name in ("gibbs", "hmc", "serial paths", "shared midpoint") else None
 
     def member(key, tilt):
         kernel = build(kernels.make_target(y, rate=1.0, tilt=tilt, rate_prior=rate_prior))

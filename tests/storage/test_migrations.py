@@ -37,7 +37,8 @@ def assert_as_stored(found, name):
         assert np.isfinite(found).all()
         found = found.ravel()[:3]
         expected = expected.ravel()[:3]
-    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    # The first release's sandwich moved the ends a little where draws cross, which they do at one row of this fit.
+    np.testing.assert_allclose(found, expected, rtol=5e-3 if name == "static" else 1e-5)
 
 
 def test_every_stored_file_is_asked_for_something():
@@ -56,6 +57,13 @@ def test_resuming_keeps_a_version_1_posteriors_draws(name):
     post = rqr.load(stored_file(name, 1))
     before = post.endpoints(adjust=False).upper
     np.testing.assert_allclose(post.resume(5).endpoints(adjust=False).upper[..., :-5, :], before)
+
+
+@pytest.mark.parametrize("name", ["static", "dynamic"])
+def test_a_version_1_posterior_gets_effective_sizes_and_can_be_cross_validated(name):
+    post = rqr.load(stored_file(name, 1))
+    assert (post.summary().checks.ess > 1).all()
+    assert (post.cross_validate(3).coverage > 0.75).all()
 
 
 @pytest.mark.parametrize("name", INTERRUPTED)

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
 import rqr_jax as rqr
 
@@ -48,6 +50,12 @@ def test_each_horizons_readout_covers_new_values_and_widens():
         assert np.mean((interval.lower <= new) & (new <= interval.upper)) == pytest.approx(0.9, abs=0.05)
         widths.append(interval.width.mean())
     assert widths[0] < 0.85 < widths[1] < np.ptp(np.quantile(new, [0.05, 0.95])) * 0.7
+
+
+def test_a_pipelines_target_is_refused_and_never_read_as_a_covariate():
+    with pytest.raises(ValueError, match="not a scikit-learn transformer"):
+        make_pipeline(rqr.EchoState(), Ridge()).fit(X[:, None], y)
+    np.testing.assert_array_equal(rqr.EchoState().fit_transform(y, X=X), rqr.EchoState().fit(y, X).transform(y, X))
 
 
 def test_bad_input_is_named():

@@ -107,8 +107,7 @@ def sample_dynamic(
     coverage = check_coverage(coverage)
     if not isinstance(model, Components):
         raise ValueError(f"model must be a sum of components, such as rqr.Trend() + rqr.Seasonal(12); got {model!r}.")
-    is_automatic = check_choice("method", method, METHODS) == "auto"
-    method = "gibbs" if is_automatic else method
+    method = "gibbs" if check_choice("method", method, METHODS) == "auto" else method
     schedule = Schedule.checked(chains=chains, warmup=warmup, thin=thin, seed=seed, dtype=dtype)
     count = schedule.checked_draws(DEFAULT_DRAWS if draws is None else draws)
     rows = len(response)
@@ -146,5 +145,5 @@ def sample_dynamic(
             schedule = _within_budget(
                 schedule, count, first.targets.members * first.problem.bytes_per_draw(), memory_gib
             )
-        latitude = Latitude(methods=[method], may_lengthen=is_automatic and draws is None, may_stiffen=False)
+        latitude = Latitude(methods=[method], may_lengthen=draws is None and method != "map", may_stiffen=False)
         return checked_fit(run, latitude, request.placement)

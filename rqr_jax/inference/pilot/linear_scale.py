@@ -26,9 +26,6 @@ _MOST_STANDARDIZED_RESIDUAL = 4.0
 _MOST_FALL = 0.6
 # Whole scoring steps can swing between two scales for ever.
 _DAMPING = 0.6
-# While the scale is still being fitted, weights of 1/scale² feed on themselves where no line suits the data: the line
-# follows ever fewer quiet rows.
-_WEIGHT_POWER = 1.0
 _FIRST_LINE_PENALTY = 1e-3
 _FIRST_SCALE_PENALTY = 30.0
 
@@ -58,7 +55,8 @@ def _ridge(design: StandardizedDesign, precision: Floats, values: Floats, penalt
         for group in _slope_groups(design):
             size = fit.coefficients[group] @ fit.coefficients[group]
             penalties[group] = (freedom[group].sum() + 1e-9) / (size + 1e-12)
-        fit = solved(penalties)
+        # A category that no row has is not scaled by half its range, as the other indicators are.
+        fit = solved(np.where(gram.diagonal() == 0, penalties / 4, penalties))
     return fit
 
 
@@ -68,10 +66,11 @@ def _slope_groups(design: StandardizedDesign) -> list[Indices]:
 
 
 def _line(design: StandardizedDesign, y: Floats, scale: Floats, penalties: Floats) -> _Ridge:
-    weights = scale**-_WEIGHT_POWER
-    # In proportion to these weights, the precisions under which the line's covariance is about right.
-    relative = weights * scale**2
-    return _ridge(design, weights * relative.sum() / (relative @ relative), y, penalties)
+    """Weighted by 1/scale, at the level under which its covariance is about right.
+
+    Where no line suits the data, weights of 1/scale² would feed on themselves: the line follows ever fewer quiet rows.
+    """
+    return _ridge(design, scale.sum() / (scale @ scale) / scale, y, penalties)
 
 
 def _fitted_scale(design: StandardizedDesign, y: Floats, penalties: Floats) -> tuple[Floats, Floats]:

@@ -25,6 +25,8 @@ def _relative_precision(design: StandardizedDesign, half_width: Floats) -> Float
     leverages = design.variances(inverse) / half_width**2
     # Close to the projection on the directions that the rows do not span, such as a category that none of them has.
     unspanned = least * (inverse + inverse.T) / 2
+    # A new row can lie along all of them at once.
+    unspanned *= max(np.trace(unspanned), 1)
     return design.weighted_gram((leverages + leverages.mean()) / (2 * half_width**2)) + even_precision * unspanned
 
 

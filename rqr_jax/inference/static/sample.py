@@ -78,7 +78,7 @@ def sample_static(
         method: "hmc", "gibbs" or "nuts", all exact; "auto" for whichever of the first two mixes; "vb", which
             is approximate; or "map" for the mode alone.
         chains, draws, warmup, thin: each chain drops ``warmup`` sweeps, then keeps one in ``thin``. By default it
-            keeps 1,000 draws, and "auto" thins up to 8 times as much if the chains need that to mix.
+            keeps 1,000 draws, and runs and thins up to 8 times as much if the chains need that to mix.
         init: coefficients (2, columns) or (chains, 2, columns), in place of the ordered pilot interval.
         seed: the same seed gives the same draws.
         dtype: of the sampler, "float64" or "float32". Results are float64.
@@ -139,7 +139,7 @@ def sample_static(
         automatic = automatic_methods(first_plan.targets, first_plan.coordinates, starts_differ)
         latitude = Latitude(
             methods=automatic if method == "auto" else [method],
-            may_lengthen=method == "auto" and draws is None,
+            may_lengthen=draws is None and method not in ("vb", "map"),
             may_stiffen=prior is None and init is None,
         )
         return checked_fit(run, latitude, request.placement)

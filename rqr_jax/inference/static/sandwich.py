@@ -10,13 +10,12 @@ import numpy as np
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.loss import loss_slopes, product_of
-from rqr_jax.inference.diagnostics import Checks, spread_over
+from rqr_jax.inference.diagnostics import SLIGHT_CROSSING, Checks, spread_over
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.kernels.static.row_blocks import joined, prior_curvature
 from rqr_jax.runtime.chunks import row_chunks
 
 _MOST_R_HAT = 1.1
-_MOST_CROSSING = 0.01
 # The pilot's rate is nearer than this to the right one, so a larger stretch comes from draws that are not Gaussian.
 _MOST_STRETCH = 4.0
 # With fewer responses than this outside the interval for each column, the score's covariance is a guess.
@@ -51,7 +50,7 @@ class Rows(NamedTuple):
 def suits(checks: Checks, rows: Rows) -> bool:
     """Whether a member's draws are of one mode, in which the roots keep their order, and rest on enough rows."""
     has_one_mode = not (checks.runaway or checks.r_hat > _MOST_R_HAT) and bool(np.isfinite(checks.width))
-    return has_one_mode and checks.crossing <= _MOST_CROSSING and rows.misses_per_column >= _FEWEST_MISSES_PER_COLUMN
+    return has_one_mode and checks.crossing <= SLIGHT_CROSSING and rows.misses_per_column >= _FEWEST_MISSES_PER_COLUMN
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:

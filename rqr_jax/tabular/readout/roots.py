@@ -9,7 +9,7 @@ import numpy as np
 from rqr_jax.calibration.conformal import Intervals
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import FitWarning
-from rqr_jax.inference.diagnostics import ordered
+from rqr_jax.inference.diagnostics import MOST_CROSSING, ordered
 from rqr_jax.inference.runaway import RIGID, Restraint, restrained
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.inference.static.sample import sample_static
@@ -75,7 +75,10 @@ def fit_roots(problem: ReadoutProblem, model: LocationScale, form: RootForm, til
                 seed=problem.seed,
             )
 
-    posterior, restraint = restrained(fit, stiffness=form.stiffness, is_tilt_named=isinstance(problem.tilt, str))
+    is_named = isinstance(problem.tilt, str)
+    posterior, restraint = restrained(
+        fit, stiffness=form.stiffness, is_tilt_named=is_named, most_crossing=MOST_CROSSING
+    )
     if isinstance(problem.tilt, str):
         used = restraint.tilt_share * row_tilts
         mean_tilt = float(np.mean(features.responses(used) - features.responses(0 * used)))

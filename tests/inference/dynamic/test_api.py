@@ -4,11 +4,10 @@ import pytest
 from scipy import stats
 
 import rqr_jax as rqr
-from tests.support import assert_same_law, compilations, seasonal_series
+from tests.support import assert_same_law, compilations, seasonal_series, short_runs
 
 y, CENTRE = seasonal_series()
 MODEL = rqr.Trend(2) + rqr.Seasonal(12, 1)
-short_runs = pytest.mark.filterwarnings("ignore:.*The (chains disagree|roots cross)")
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +23,17 @@ def test_the_defaults_recover_the_true_interval(post):
     assert post.exact
 
 
-def test_what_was_taken_from_the_data_is_recorded(post):
+def test_the_most_likely_evolution_is_recorded(post):
+    again = rqr.sample_dynamic(y, MODEL, post.frozen_evolution(), seed=1)
+    assert again.rate == pytest.approx(post.rate, rel=0.01)
+    assert_same_law(again.endpoints().isel(row=[0, 100, 239]), post.endpoints().isel(row=[0, 100, 239]))
+
+
+@short_runs
+def test_what_a_discount_took_from_the_data_is_recorded():
+    post = rqr.sample_dynamic(y, MODEL, rqr.Discount(), draws=10)
     model = rqr.StateSpace(*(matrices[0] for matrices in MODEL.matrices(240)), post.m0, post.C0, [2, 2])
-    again = rqr.sample_dynamic(y, model, post.discount, rate=post.rate)
+    again = rqr.sample_dynamic(y, model, post.discount, rate=post.rate, draws=10)
     np.testing.assert_allclose(again.frozen_evolution().W, post.frozen_evolution().W, rtol=1e-6, atol=1e-15)
 
 
@@ -57,7 +64,8 @@ def test_components_sum_to_the_ends_and_states_are_kept_on_request(post):
     kept = rqr.sample_dynamic(y, MODEL, draws=100, keep_states=True, tilts=[0, -0.05])
     components, states = kept.components(), kept.states()
     np.testing.assert_allclose(components.sum("component").sel(root="upper"), kept.endpoints().upper)
-    np.testing.assert_allclose(states.sel(state=2), components.sel(component="seasonal"), atol=1e-5)
+    np.testing.assert_allclose(states.sel(state="cos(1/12)"), components.sel(component="seasonal"), atol=1e-5)
+    np.testing.assert_allclose(states.sel(state="level"), components.sel(component="trend"), atol=1e-5)
     season = post.components().sel(component="seasonal").mean(["chain", "draw", "root"])
     assert np.abs(season - 1.5 * np.sin(np.pi * np.arange(240) / 6)).mean() < 0.3
     with pytest.raises(ValueError, match="keep_states=True"):
@@ -65,7 +73,9 @@ def test_components_sum_to_the_ends_and_states_are_kept_on_request(post):
 
 
 @short_runs
-@pytest.mark.parametrize("evolution", [None, rqr.LearnedScales(3, [1e-5, 1e-3]), rqr.AdaptiveDiscount(0.98)], ids=repr)
+@pytest.mark.parametrize(
+    "evolution", [None, rqr.Discount(), rqr.LearnedScales(3, [1e-5, 1e-3]), rqr.AdaptiveDiscount(0.98)], ids=repr
+)
 def test_a_resumed_run_equals_an_uninterrupted_one_even_through_a_file(evolution, tmp_path):
     options = {"warmup": 30, "thin": 2}
     rqr.sample_dynamic(y, MODEL, evolution, draws=40, **options).save(tmp_path / "part.rqr")
@@ -83,7 +93,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one_even_through_a_file(evolution
 
 @short_runs
 def test_the_memory_budget_thins_and_resuming_keeps_to_it():
-    budget = 50 * (4 * 2 * 2 * 240 * 4) / 2**30
+    budget = 50 * (4 * 3 * 240 * 4) / 2**30
     with pytest.warns(rqr.FitWarning, match="One draw in 2 is stored"):
         part = rqr.sample_dynamic(y, MODEL, draws=75, memory_gib=budget)
     resumed = part.resume(1).resume(227)
@@ -93,20 +103,28 @@ def test_the_memory_budget_thins_and_resuming_keeps_to_it():
     )
 
 
+@pytest.mark.slow
+def test_learned_scales_have_a_default_prior_that_follows_the_units():
+    plain, moved = (rqr.sample_dynamic(scale * y, MODEL, rqr.LearnedScales()) for scale in (1, 1e3))
+    assert_same_law(plain.endpoints().isel(row=[0, 100, 239]), moved.endpoints().isel(row=[0, 100, 239]) / 1e3)
+    assert np.abs(plain.interval().midpoint - CENTRE - 0.35).mean() < 0.4
+
+
 @short_runs
 def test_learned_scales_can_be_frozen_and_then_tilted():
     learned = rqr.sample_dynamic(y, MODEL, rqr.LearnedScales(3, [1e-5, 1e-3]), draws=200)
     frozen = learned.frozen_evolution()
     np.testing.assert_allclose(np.diag(frozen.W), np.repeat(learned.scales.median(["chain", "draw"]), 2))
-    assert set(learned.to_arviz()["posterior"].data_vars) == {"lower", "upper", "scales"}
+    assert set(learned.to_arviz()["posterior"].data_vars) == {"lower", "upper", "scales", "last_state"}
     tilted = rqr.sample_dynamic(y, MODEL, frozen, tilt="equal-tailed")
     assert tilted.interval().midpoint.mean() < learned.interval().midpoint.mean()
 
 
 @short_runs
-def test_uneven_noise_gets_a_rate_for_each_row():
+@pytest.mark.parametrize("evolution", [None, rqr.Discount()], ids=str)
+def test_uneven_noise_gets_a_rate_for_each_row(evolution):
     size = np.where(np.arange(1000) // 250 % 2, 1.0, 0.05)
-    post = rqr.sample_dynamic(size * np.random.default_rng(0).normal(size=1000), rqr.Trend())
+    post = rqr.sample_dynamic(size * np.random.default_rng(0).normal(size=1000), rqr.Trend(), evolution, draws=500)
     width = post.interval().width.to_numpy()
     assert post.rate[125] > 100 * post.rate[375]
     assert width[[125, 375, 625, 875]] == pytest.approx(3.29 * size[[125, 375, 625, 875]], rel=0.5)
@@ -114,9 +132,9 @@ def test_uneven_noise_gets_a_rate_for_each_row():
 
 @short_runs
 def test_a_named_tilt_is_cut_back_and_a_number_is_flagged():
-    evolution = rqr.FixedEvolution([1.0, 0, 0, 0])
+    evolution = rqr.FixedEvolution([4.0, 0, 0, 0])
     with pytest.warns(rqr.FitWarning, match="so the fit uses"):
-        assert not rqr.sample_dynamic(y, MODEL, evolution, tilt="shortest", rate=5).checks[0].runaway
+        assert not rqr.sample_dynamic(y, MODEL, evolution, tilt="shortest", rate=5, draws=500).checks[0].runaway
     with pytest.warns(rqr.FitWarning, match="admissible range"):
         rqr.sample_dynamic(y, MODEL, tilt=1.0, draws=50)
 
@@ -211,6 +229,8 @@ def test_bad_input_and_improper_targets_are_refused(change, message):
         (lambda: rqr.Autoregressive([1.2]), "explosive"),
         (lambda: rqr.Trend(2, C0=[[1, 2], [2, 1]]), "C0 must be symmetric and positive"),
         (lambda: rqr.StateSpace([1, 0], np.eye(3), 0, 1), "G must have shape"),
+        (lambda: rqr.StateSpace([1, 0], np.eye(2), 0, 1, state_names=["a"]), "must name the 2 states"),
+        (lambda: rqr.SharedMidpoint(width_drift=-1), "width_drift must be one number"),
         (lambda: rqr.Discount(98), "such as 0.98"),
         (lambda: rqr.Trend(10**6), "limit is 500"),
     ],

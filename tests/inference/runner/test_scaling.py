@@ -12,9 +12,10 @@ import rqr_jax as rqr
 from rqr_jax.inference.runner import batches
 from rqr_jax.inference.targets import Targets
 from tests.inference.runner.sharded_fit import fits
-from tests.support import ROOT, assert_same_law, seasonal_series, skewed_line
+from tests.support import ROOT, assert_same_law, seasonal_series, short_runs, skewed_line
 
 
+@short_runs
 @pytest.mark.parametrize("method", ["hmc", "gibbs", "vb"])
 def test_float32_matches_float64_far_from_the_origin(method):
     X, y = skewed_line(5000)

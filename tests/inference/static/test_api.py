@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import tracemalloc
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pytest
 
 import rqr_jax as rqr
 from rqr_jax.runtime import chunks
-from tests.support import assert_same_law, compilations, concrete, skewed_line
+from tests.support import assert_same_law, compilations, concrete, short_runs, skewed_line
 
 X, y = skewed_line()
 SLOW_NUTS = pytest.param("nuts", marks=pytest.mark.slow)
@@ -111,10 +110,10 @@ def test_the_summary_agrees_with_arviz(post):
     tree = arviz.from_datatree(tree) if arviz.__version__ < "1" else tree
     theirs = arviz.summary(tree, round_to="none")
     np.testing.assert_allclose(ours.parameters["mean"], theirs["mean"])
-    np.testing.assert_allclose(ours.parameters["ess"], theirs["ess_bulk"], rtol=0.35)
-    np.testing.assert_allclose(
-        ours.parameters["r_hat"], arviz.rhat(tree, method="split")["coefficients"].values.ravel()
-    )
+    for name in ("r_hat", "ess_bulk"):
+        np.testing.assert_allclose(ours.parameters[name], theirs[name], rtol=1e-3)
+    tails = arviz.ess(tree, method="tail", prob=(0.05, 0.95))["coefficients"].values.ravel()
+    np.testing.assert_allclose(ours.parameters["ess_tail"], tails, rtol=0.01)
     assert "No problems found" in repr(ours)
 
 
@@ -131,9 +130,11 @@ def test_a_root_that_runs_away_at_one_row_is_noticed():
         rqr.sample_static(rare, y, tilt=0.08, prior=rqr.Ridge(100), draws=3000)
 
 
+@short_runs
+@pytest.mark.parametrize("prior", [None, "independent"])
 @pytest.mark.parametrize("method", ["hmc", "gibbs", SLOW_NUTS, "map", "vb"])
-def test_concrete_stays_in_the_ordered_basin(method):
-    checks = rqr.sample_static(*concrete(), method=method, draws=500).summary().checks.iloc[0]
+def test_concrete_stays_in_the_ordered_basin(method, prior):
+    checks = rqr.sample_static(*concrete(), prior=prior, method=method, draws=500).summary().checks.iloc[0]
     assert checks.crossing < 0.005
     assert checks.coverage > 0.89
 
@@ -143,7 +144,7 @@ def test_crossing_and_disagreement_are_reported():
     line = np.column_stack([np.ones(300), np.linspace(-1, 1, 300)])
     bow_tie = line[:, 1] * rng.choice([-1, 1], 300) * 5 + 0.1 * rng.normal(size=300)
     with pytest.warns(rqr.FitWarning, match=r"roots cross in [45]\d%"):
-        rqr.sample_static(line, bow_tie, init=[[0, 5], [0, -5]])
+        rqr.sample_static(line, bow_tie, prior="independent", init=[[0, 5], [0, -5]])
     with pytest.warns(rqr.FitWarning, match="chains disagree"):
         rqr.sample_static(line, bow_tie, rate=5, init=[[[0, 5], [0, -5]], [[-4, 0], [4, 0]]] * 2, warmup=0, draws=20)
 
@@ -165,12 +166,9 @@ def test_degenerate_problems_fit(case):
 
 
 @pytest.mark.filterwarnings("ignore::rqr_jax.FitWarning")
-def test_auto_leaves_hmc_for_posteriors_far_from_gaussian(post):
-    assert post.method == "hmc"
-    assert rqr.sample_static(X[:30], y[:30]).method == "gibbs"
-    with warnings.catch_warnings(action="ignore", category=rqr.FitWarning):
-        # With no noise the posterior is a cross of two long ridges.
-        assert rqr.sample_static(X, X.sum(1)).method == "gibbs"
+def test_auto_leaves_hmc_for_posteriors_far_from_gaussian():
+    assert rqr.sample_static(X[:30], y[:30]).method == "hmc"
+    assert rqr.sample_static(X[:30], y[:30], prior="independent").method == "gibbs"
     assert rqr.sample_static(X, y, prior=rqr.Horseshoe(), draws=10).method == "gibbs"
 
 

@@ -15,6 +15,7 @@ from tests.support import (
     moments,
     plain_loss,
     reference,
+    short_runs,
     skewed_line,
 )
 
@@ -86,6 +87,7 @@ def test_no_general_optimizer_improves_on_the_mode(tilt):
     assert energy(np.ravel(state.position)) == pytest.approx(energy(mode), abs=2e-3)
 
 
+@short_runs
 @pytest.mark.parametrize("method", ["gibbs", "hmc", "map", "vb"])
 def test_with_many_rows_the_fit_is_the_population_window(method):
     noise, rng = stats.gamma(4, loc=-4), np.random.default_rng(0)
@@ -98,8 +100,9 @@ def test_with_many_rows_the_fit_is_the_population_window(method):
 
 
 @pytest.mark.parametrize("noise", ["normal", "skewed", "uneven"])
-def test_default_bands_hold_the_true_ends(noise):
-    hits = np.array([bands_hold(noise, 500, seed) for seed in range(100)])
+@pytest.mark.parametrize("rows", [100, pytest.param(500, marks=pytest.mark.slow)])
+def test_default_bands_hold_the_true_ends(noise, rows):
+    hits = np.array([bands_hold(noise, rows, seed) for seed in range(100)])
     for end in hits.mean(2).T:
         assert end.mean() == pytest.approx(0.9, abs=0.03 + 3 * stats.sem(end))
 

@@ -6,7 +6,7 @@ import pytest
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 import rqr_jax as rqr
-from tests.support import assert_same_law
+from tests.support import assert_same_law, short_runs
 
 
 def sparse(rows, columns, signals, seed=0):
@@ -59,9 +59,10 @@ def test_five_signals_among_200_columns_come_back_better_than_under_ridge():
     assert error(rqr.Horseshoe(5)) < 0.35 * min(error(rqr.Ridge(np.r_[10, np.full(200, sd)])) for sd in (0.1, 0.3))
 
 
+@short_runs
 def test_the_horseshoe_follows_the_units_and_resumes():
     X, y, _ = sparse(120, 4, [1.0, -0.4])
-    plain = rqr.sample_static(X, y, tilt=-0.03, prior=rqr.Horseshoe(1))
+    plain = rqr.sample_static(X, y, tilt=-0.03, prior=rqr.Horseshoe(1), draws=1000)
     moved = rqr.sample_static(X * [1, 1e3, 1e-3, 1, 1], 100 * y, tilt=-3, prior=rqr.Horseshoe(1), draws=600).resume(400)
     np.testing.assert_allclose(moved.endpoints().upper / 100, plain.endpoints().upper, atol=1e-6)
     assert "global_scale" in plain.to_arviz()["posterior"]

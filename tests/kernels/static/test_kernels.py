@@ -7,10 +7,10 @@ import rqr_jax as rqr
 from rqr_jax import kernels
 from rqr_jax.core.sites import Sites
 from rqr_jax.kernels.static import gram
-from rqr_jax.kernels.static.hmc import QUARTER_TURN
+from rqr_jax.kernels.static.prior import GaussianLaw, RootPrior
 from rqr_jax.kernels.static.row_blocks import RowBlocks
 from rqr_jax.kernels.static.screening import VisitedRows, make_screen
-from tests.support import assert_same_law, plain_loss, skewed_line
+from tests.support import assert_same_law, plain_loss, short_runs, skewed_line
 
 
 @pytest.mark.parametrize("limit", [0, 10**9], ids=["streamed", "stored"])
@@ -82,12 +82,13 @@ def test_hmc_is_exact_when_it_often_leaves_the_screened_region(visited):
     assert_same_law({"lower": roots[:, :, 0], "upper": roots[:, :, 1]}, exact.endpoints(X[:4]))
 
 
+@short_runs
 def test_a_wide_design_needs_few_steps():
     """With sharp kinks it needs thirteen."""
     rng = np.random.default_rng(0)
     X = np.column_stack([np.ones(2000), rng.normal(size=(2000, 39))])
     post = rqr.sample_static(X, X.sum(1) + rng.gamma(2, size=2000), method="hmc", warmup=300, draws=300)
-    assert np.median(QUARTER_TURN / post.chains.state.step_size) < 7
+    assert np.median(np.pi / 2 / post.chains.state.step_size) < 7
 
 
 @pytest.mark.parametrize("spread", [0.1, 1, 10])
@@ -100,9 +101,8 @@ def test_the_screen_reproduces_the_energy_inside_and_outside_its_region(spread):
         return 0.7 * plain_loss(y, *(np.asarray(position) @ X.T), 0.9, tilt).sum() + np.sum((position - 1) ** 2) / 8
 
     with jax.enable_x64(True):
-        rows = RowBlocks(
-            jnp.asarray(X.reshape(4, 500, 3)).mT, jnp.asarray(y.reshape(4, 500)), jnp.ones(3), jnp.eye(3) / 4
-        )
+        prior = RootPrior(GaussianLaw(mean=jnp.ones(3), precision=jnp.eye(3) / 4))
+        rows = RowBlocks(jnp.asarray(X.reshape(4, 500, 3)).mT, jnp.asarray(y.reshape(4, 500)), prior)
         target = kernels.make_target(y, rate=0.7, tilt=tilt)
         screen = jax.jit(make_screen, static_argnums=4)(
             rows, target, jnp.asarray(centre), 1e-3 * (jnp.eye(6) + 0.3), VisitedRows(near=51, within=201)
@@ -136,7 +136,7 @@ def test_warm_up_tunes_hmc_to_its_acceptance_rate_and_then_leaves_the_step_size_
         return state, (state.step_size, info.acceptance_rate)
 
     _, (sizes, acceptance) = jax.lax.scan(step, hmc.init(centre), jax.random.split(jax.random.key(0), 2000))
-    assert sizes[399] < QUARTER_TURN / 8
+    assert sizes[399] < np.pi / 16
     assert sizes[398] != sizes[399]
     assert (sizes[399:] == sizes[399]).all()
     assert acceptance[400:].mean() == pytest.approx(0.87, abs=0.07)
