@@ -40,5 +40,5 @@ def study(noise, rows, repeats):
 
 
 if __name__ == "__main__":
-    sizes, repeats = ([500], 3) if quick_mode(__doc__) else ([500, 2000, 10_000], 300)
+    sizes, repeats = ([500], 3) if quick_mode(__doc__) else ([100, 500, 2000, 10_000], 300)
     show(study(noise, rows, repeats) for noise in LAWS for rows in sizes)

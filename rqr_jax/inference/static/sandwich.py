@@ -28,9 +28,9 @@ _SCORE_ROWS = 200_000
 # With this many misses for each column, the rows' own scores count as much as their mean square over all rows.
 _MISSES_TO_TRUST = 5.0
 # A variance that rests on k scores is raised by this over k, as Student's t would widen a band.
-_SMALL_SAMPLE = 1.1
+_SMALL_SAMPLE = 1.3
 # The share of the estimate's own error that the default prior's centre repeats, since it comes from the same rows.
-_REPEATED_ERROR = 0.9
+_REPEATED_ERROR = 0.95
 
 
 class Rows(NamedTuple):
@@ -86,10 +86,8 @@ def _score_covariance(draws: Floats, basis: Floats, rows: Rows) -> Floats:
     return np.asarray(joined(blocks[:2], blocks[2]))
 
 
-def _with_prior(score: Floats, prior: Floats, is_from_data: bool) -> Floats:
+def _with_prior_from_data(score: Floats, prior: Floats) -> Floats:
     """The sampling covariance, from the score's and the prior's precision, where the draws' covariance is 1."""
-    if not is_from_data:
-        return score + prior
     shares, directions = np.linalg.eigh(prior)
     shares = np.clip(shares, 0, 1)
     gain = (directions / (1 - _REPEATED_ERROR * shares)) @ directions.T
@@ -109,8 +107,9 @@ def adjusted(draws: Floats, coordinates: Coordinates, rows: Rows, has_default_pr
     covariance = np.cov(flat.T)
     root = _power(covariance, 0.5)
     prior = root @ np.asarray(prior_curvature(coordinates.prior)) @ root
-    stretch = _power(_with_prior(root @ score @ root, prior, has_default_prior), 0.5)
-    if np.linalg.norm(stretch, 2) > _MOST_STRETCH:
+    score = root @ score @ root
+    if np.linalg.norm(score + prior, 2) > _MOST_STRETCH**2:
         return draws
+    stretch = _power(_with_prior_from_data(score, prior) if has_default_prior else score + prior, 0.5)
     mean = flat.mean(0)
     return (mean + (flat - mean) @ (root @ stretch @ _power(covariance, -0.5)).T).reshape(draws.shape)
