@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from rqr_jax.inference.splits import Splits
     from rqr_jax.inference.summary import Summary
 
 # A fold's posterior gives only means and variances, which this many draws in each chain settle.
@@ -50,6 +49,7 @@ class Posterior(ABC):
     targets: Targets
     chains: Chains
     checks: tuple[Checks, ...]
+    _is_series: ClassVar[bool] = False
 
     @abstractmethod
     def _roots(self, X: ArrayLike | None, adjust: bool = False) -> RootDraws:
@@ -216,28 +216,10 @@ class Posterior(ABC):
                 of them to spread over the second half. Each forecast is judged on ``horizon`` steps.
             seed: for dealing the rows into folds.
         """
-        from rqr_jax.inference import validation  # It loads pandas, which a mode does without.
+        from rqr_jax.inference import splits, validation  # They load pandas, which a mode does without.
 
-        return validation.cross_validation_table(self, self._splits(folds, clusters, origins, horizon, seed))
-
-    def _splits(
-        self,
-        folds: int | ArrayLike,
-        clusters: ArrayLike | None,
-        origins: int | ArrayLike | None,
-        horizon: int,
-        seed: int,
-    ) -> "Splits":
-        from rqr_jax.inference import splits
-
-        observed = ~np.isnan(self._counted_responses())
-        if origins is None:
-            if horizon != 1:
-                raise ValueError("horizon is for forecasts from rolling origins. Pass origins= too.")
-            return splits.fold_splits(observed, folds, clusters, seed)
-        if clusters is not None:
-            raise ValueError("Pass clusters or origins, not both.")
-        return splits.origin_splits(observed, origins, horizon)
+        request = splits.SplitRequest(folds=folds, clusters=clusters, origins=origins, horizon=horizon, seed=seed)
+        return validation.cross_validation_table(self, request)
 
     def _counted_responses(self) -> Floats:
         """NaN where a row was left out."""

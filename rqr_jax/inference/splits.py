@@ -45,7 +45,7 @@ def _checked(splits: Splits) -> Splits:
     return splits
 
 
-def fold_splits(observed: Mask, folds: int | ArrayLike, clusters: ArrayLike | None, seed: int) -> Splits:
+def _fold_splits(observed: Mask, folds: int | ArrayLike, clusters: ArrayLike | None, seed: int) -> Splits:
     """``folds`` is their number, among which the clusters are dealt at random, or each row's own."""
     rows = len(observed)
     cluster = np.arange(rows) if clusters is None else _codes("clusters", clusters, rows)
@@ -64,7 +64,7 @@ def fold_splits(observed: Mask, folds: int | ArrayLike, clusters: ArrayLike | No
     return _checked(Splits(training=observed & ~judged, judged=judged, cluster=cluster))
 
 
-def origin_splits(observed: Mask, origins: int | ArrayLike, horizon: int) -> Splits:
+def _origin_splits(observed: Mask, origins: int | ArrayLike, horizon: int) -> Splits:
     """Each fold is fitted to the rows before its origin, and judged on the next ``horizon``.
 
     ``origins`` are row numbers, or how many of them to spread over the second half of the series.
@@ -83,3 +83,24 @@ def origin_splits(observed: Mask, origins: int | ArrayLike, horizon: int) -> Spl
     ahead = np.arange(rows) - firsts[:, None]
     judged = observed & (ahead >= 0) & (ahead < horizon)
     return _checked(Splits(training=observed & (ahead < 0), judged=judged, cluster=None))
+
+
+class SplitRequest(NamedTuple):
+    """The arguments of `Posterior.cross_validate`."""
+
+    folds: int | ArrayLike
+    clusters: ArrayLike | None
+    origins: int | ArrayLike | None
+    horizon: int
+    seed: int
+
+    def splits(self, observed: Mask, is_series: bool) -> Splits:
+        if self.origins is None:
+            if self.horizon != 1:
+                raise ValueError("horizon is for forecasts from rolling origins. Pass origins= too.")
+            return _fold_splits(observed, self.folds, self.clusters, self.seed)
+        if not is_series:
+            raise ValueError("origins is for dynamic roots. For static ones, pass each row's fold as folds=.")
+        if self.clusters is not None:
+            raise ValueError("Pass clusters or origins, not both.")
+        return _origin_splits(observed, self.origins, self.horizon)

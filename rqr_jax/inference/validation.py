@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from rqr_jax.calibration.metrics import interval_scores, rqr_losses
 from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.inference.posterior import Posterior
-from rqr_jax.inference.splits import Splits
+from rqr_jax.inference.splits import SplitRequest, Splits
 from rqr_jax.inference.summary import member_index
 
 _FIGURES = ["coverage", "width", "rqr_loss", "interval_score"]
@@ -32,7 +32,8 @@ def _held_out_figures(posterior: Posterior, splits: Splits) -> Floats:
     return np.stack([figures[name] for name in _FIGURES], axis=1)
 
 
-def cross_validation_table(posterior: Posterior, splits: Splits) -> pd.DataFrame:
+def cross_validation_table(posterior: Posterior, request: SplitRequest) -> pd.DataFrame:
+    splits = request.splits(~np.isnan(posterior._counted_responses()), posterior._is_series)
     table = pd.DataFrame(_held_out_figures(posterior, splits).mean(-1), member_index(posterior.targets), _FIGURES)
     return table.assign(rows=int(splits.judged.sum()))
 
@@ -90,7 +91,9 @@ def compare(
     ['line', 'flat']
     """
     _check_comparable(posteriors)
-    splits, *_ = [posterior._splits(folds, clusters, origins, horizon, seed) for posterior in posteriors.values()]
+    request = SplitRequest(folds=folds, clusters=clusters, origins=origins, horizon=horizon, seed=seed)
+    observed = ~np.isnan(next(iter(posteriors.values()))._counted_responses())
+    splits = request.splits(observed, all(posterior._is_series for posterior in posteriors.values()))
     figures = np.concatenate([_held_out_figures(posterior, splits) for posterior in posteriors.values()])
     means = figures.mean(-1)
     differences = figures - figures[np.argmin(means[:, _FIGURES.index("interval_score")])]

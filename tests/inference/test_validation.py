@@ -93,6 +93,17 @@ def test_nothing_of_a_held_out_response_reaches_its_fold(kind):
     np.testing.assert_allclose(moved, tame, atol=0.03 * np.diff(tame).mean())
 
 
+def test_folds_may_differ_in_whether_their_noise_is_even():
+    rng = np.random.default_rng(0)
+    size = np.where(np.arange(240) < 160, 1, 30)
+    series = np.cumsum(size * rng.normal(size=240)) + size * rng.normal(size=240)
+    post = rqr.sample_dynamic(series, rqr.Trend())
+    early, late = post._folds(np.arange(240) < np.array([[120], [230]]))
+    assert (len(early.problem.prior.W), len(late.problem.prior.W)) == (1, 240)
+    assert post.cross_validate(origins=[120, 230], horizon=10).coverage.item() > 0.6
+    assert np.diff(post.predict_interval(horizon=1)) > 10 * np.diff(post.predict_interval()[50])
+
+
 def test_all_the_folds_run_in_one_program(post, monkeypatch):
     from rqr_jax.inference.static import methods
 

@@ -134,6 +134,11 @@ class Fold(NamedTuple):
     start: Floats
 
 
+def _stacked(*parts: np.ndarray) -> np.ndarray:
+    """One fold's ``W`` can vary with time where another's does not."""
+    return np.stack(np.broadcast_arrays(*parts))
+
+
 def fit_folds(method: str, folds: Sequence[Fold], schedule: Schedule, draws: int) -> list[DynamicChains]:
     """Fit problems of one shape in one run, in which each member of each fold is a member."""
     each = folds[0].targets.members
@@ -147,7 +152,7 @@ def fit_folds(method: str, folds: Sequence[Fold], schedule: Schedule, draws: int
         return OwnModel(target=target, fields=inputs.model._asdict())
 
     def run(members: Indices, sampler: Sampler) -> DynamicChains:
-        own = jax.device_put(jax.tree.map(lambda *parts: np.stack(parts), *map(own_model, members)))
+        own = jax.device_put(jax.tree.map(_stacked, *map(own_model, members)))
         nothing_shared = PathModel._make([None] * len(PathModel._fields))
         inputs = Inputs(model=nothing_shared, target=own, rows=folds[0].problem.prior.rows)
         return _started(method, sampler, inputs, starts[members], schedule, draws)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,7 @@ class DynamicPosterior(Posterior):
     recipe: Recipe | None  # None in a file from the first release.
     discount: Discount | None
     dates: np.ndarray | None
+    _is_series: ClassVar[bool] = True
 
     @property
     def exact(self) -> bool:

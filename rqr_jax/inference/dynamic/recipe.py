@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.inference.dynamic.components import Components, Part
 from rqr_jax.inference.dynamic.evolution import Evolution
 from rqr_jax.inference.dynamic.methods import DynamicProblem, Fold
+from rqr_jax.inference.dynamic.model import Components, Part
 from rqr_jax.inference.dynamic.plan import plan
 from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.targets import Request, Targets

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rqr_jax.core.checks import FitWarning, as_positive, as_response, check_choice, check_coverage
-from rqr_jax.inference.dynamic.components import Components
 from rqr_jax.inference.dynamic.evolution import Discount, Evolution, SharedMidpoint, centres_covariates, copied
 from rqr_jax.inference.dynamic.methods import METHODS
+from rqr_jax.inference.dynamic.model import Components
 from rqr_jax.inference.dynamic.plan import check_proper
 from rqr_jax.inference.dynamic.posterior import DynamicPosterior
 from rqr_jax.inference.dynamic.recipe import Planner, Recipe

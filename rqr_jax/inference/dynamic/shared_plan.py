@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.inference.dynamic.components import Components
 from rqr_jax.inference.dynamic.evolution import SharedMidpoint, by_time
 from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, Plan
+from rqr_jax.inference.dynamic.model import Components
 from rqr_jax.inference.dynamic.path_prior import HalfWidthPrior
 from rqr_jax.inference.pilot.noise import Noise
 

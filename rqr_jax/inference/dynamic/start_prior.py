@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rqr_jax.core.arrays import Floats, Mask
-from rqr_jax.inference.dynamic.components import Components
+from rqr_jax.inference.dynamic.model import Components
 from rqr_jax.inference.pilot.least_squares import LeastSquares
 from rqr_jax.inference.pilot.noise import residual_unit
 

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
 from rqr_jax.core.checks import column_names, in_fitted_order
-from rqr_jax.core.loss import half_width_of, midpoint_of
 from rqr_jax.inference.diagnostics import Checks, crossing_share, spread_over
 from rqr_jax.inference.pilot.line import as_design
 from rqr_jax.inference.posterior import Posterior
@@ -20,40 +19,18 @@ from rqr_jax.inference.runner.draws import StaticDraws
 from rqr_jax.inference.static import sandwich
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.methods import StaticProblem
+from rqr_jax.inference.static.moments import root_moments
 from rqr_jax.inference.static.plan import Planner
 from rqr_jax.inference.static.priors import Gaussian, JointPrior
 from rqr_jax.kernels.static.prior import GaussianLaw
-from rqr_jax.kernels.static.row_blocks import root_variances
-from rqr_jax.runtime.chunks import row_chunks
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.records import storable
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from rqr_jax.inference.splits import Splits
-
 _CROSSING_DRAWS = 100
 _CROSSING_ROWS = 2000
-# Where the mean half-width is this many of its deviations from zero, no draw is taken to cross.
-_CLEAR_DEVIATIONS = 7
-
-
-class _Spread(NamedTuple):
-    """Draws (members, draws, columns) of some coefficients, with their mean and covariance."""
-
-    draws: Floats
-    mean: Floats
-    covariance: Floats
-
-    @classmethod
-    def of(cls, draws: Floats) -> Self:
-        mean = draws.mean(1)
-        centred = draws - mean[:, None]
-        return cls(draws=draws, mean=mean, covariance=centred.mT @ centred / draws.shape[1])
-
-    def variances(self, columns: Floats) -> Floats:
-        return np.abs(root_variances(columns, self.covariance))
 
 
 @storable("static-posterior")
@@ -172,45 +149,14 @@ class StaticPosterior(Posterior):
         design = self._design(X)
         if not (adjust and self.adjustable):
             return self._draws_at(design, self._aligned)
-        return self._draws_at(design, self._adjusted)._replace(mean_widths=2 * self._moments_at(design).half_width)
+        mean_widths = 2 * root_moments(design, self.coordinates, self._aligned).half_width
+        return self._draws_at(design, self._adjusted)._replace(mean_widths=mean_widths)
 
     def _moments(self, X: ArrayLike | None) -> RootMoments:
-        return self._moments_at(self._design(X))
-
-    def _moments_at(self, design: Floats) -> RootMoments:
-        """From the coefficients' moments. The draws themselves are read only at rows where some may cross."""
-        draws = self._aligned.reshape(self.targets.members, -1, 2, design.shape[1])
-        midpoints = _Spread.of(np.asarray(midpoint_of(draws)))
-        half_widths = _Spread.of(np.asarray(half_width_of(draws)))
-        moments = RootMoments(*np.empty((3, len(draws), len(design))))
-        for rows in row_chunks(len(design), len(draws) * design.shape[1]):
-            columns = (design[rows] @ self.coordinates.basis).T
-            moments.midpoint[:, rows] = midpoints.mean @ columns + design[rows] @ self.coordinates.origin
-            moments.variance[:, rows] = midpoints.variances(columns)
-            half_width = np.abs(half_widths.mean @ columns)
-            may_cross = half_width**2 < _CLEAR_DEVIATIONS**2 * half_widths.variances(columns)
-            for member, some in enumerate(map(np.flatnonzero, may_cross)):
-                for chunk in row_chunks(len(some), 16 * draws.shape[1]):
-                    half_width[member, some[chunk]] = np.abs(half_widths.draws[member] @ columns[:, some[chunk]]).mean(
-                        0
-                    )
-            moments.half_width[:, rows] = half_width
-        return moments
+        return root_moments(self._design(X), self.coordinates, self._aligned)
 
     def _predicted_at(self, rows: Indices) -> Floats:
-        return self._moments_at(self.X[rows]).predicted(self.coverage)
-
-    def _splits(
-        self,
-        folds: int | ArrayLike,
-        clusters: ArrayLike | None,
-        origins: int | ArrayLike | None,
-        horizon: int,
-        seed: int,
-    ) -> "Splits":
-        if origins is not None:
-            raise ValueError("origins is for dynamic roots. For static ones, pass each row's fold as folds=.")
-        return super()._splits(folds, clusters, origins, horizon, seed)
+        return self._moments(self.X[rows]).predicted(self.coverage)
 
     def _refitted(self, training: Mask) -> list[Self]:
         """The default prior, and the rates and tilts that come with it, are planned again from each fold's rows."""
