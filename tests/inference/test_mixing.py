@@ -53,7 +53,7 @@ def test_a_length_that_was_asked_for_is_kept_and_warns():
 @pytest.mark.parametrize("memory_gib", [1.0, 0.003])
 def test_the_default_length_grows_until_the_chains_mix_and_equals_a_thinned_run(memory_gib):
     def fit(**run):
-        return rqr.sample_dynamic(y, rqr.Trend(), rqr.FixedEvolution(1e-4), rate=5, memory_gib=memory_gib, **run)
+        return rqr.sample_dynamic(y[:100], rqr.Trend(2), rqr.FixedEvolution(1e-6), rate=5, memory_gib=memory_gib, **run)
 
     post = fit()
     thin = post.chains.schedule.thin

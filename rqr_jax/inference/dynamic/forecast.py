@@ -95,4 +95,7 @@ def future_roots(
     midpoint = values[..., 0, :]
     walk = prior.half_width
     steps = rng.normal(0, walk.drift * walk.mean * walk.scale[-1], midpoint.shape)
-    return np.asarray(both_roots(midpoint, problem.unit * draws.half_width[..., -1:].astype(float) + steps.cumsum(-1)))
+    half_width = problem.unit * draws.half_width[..., -1:].astype(float) + steps.cumsum(-1)
+    if walk.pattern is not None:
+        half_width *= walk.pattern.future(f, G) / walk.pattern.values[-1]
+    return np.asarray(both_roots(midpoint, half_width))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array
 
 from rqr_jax.core.arrays import Floats
@@ -28,8 +27,6 @@ _LOSSES = np.geomspace(1e-5, 0.1, 9)
 _SHARES = (1.0, 0.03)
 _PROBES = 3
 _VARIANCE_STEPS = 4
-# Noise whose deviation varies more than this many times, between its 10th and 90th percentiles, is uneven.
-_UNEVEN_NOISE = 4.0
 
 
 class _Discounted(NamedTuple):
@@ -79,22 +76,6 @@ def _discounted(model: Paths, factors: Floats, precision: Floats, y: Floats) -> 
 @jit_compact_loops
 def _smoothed(model: Paths, precision: Floats, series: Floats) -> Array:
     return jax.vmap(lambda y: model.solve(Sites.observing(y, precision)).states)(series)
-
-
-def uneven_scale(residuals: Floats, coverage: float) -> Floats | None:
-    """The local deviation of residuals (NaN where missing), or None if it is roughly constant.
-
-    The loss is in squared units, so under one rate a series' noisiest stretch would set the interval everywhere.
-    """
-    seen = ~np.isnan(residuals)
-    bandwidth = min(2 / (1 - coverage), len(seen))
-    squares, counts = scipy.ndimage.gaussian_filter1d([np.nan_to_num(residuals) ** 2, 1.0 * seen], bandwidth)
-    times = np.arange(len(seen))
-    local = np.sqrt(np.interp(times, times[seen], squares[seen] / counts[seen]))
-    low, high = np.quantile(local, [0.1, 0.9])
-    if not high > _UNEVEN_NOISE * low:
-        return None
-    return np.maximum(local, local.mean() / 30)
 
 
 class GaussianFit:

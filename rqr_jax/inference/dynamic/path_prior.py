@@ -8,6 +8,7 @@ import numpy as np
 from rqr_jax import kernels
 from rqr_jax.core.arrays import Floats
 from rqr_jax.core.target import GammaLaw
+from rqr_jax.inference.dynamic.noise_scale import NoisePattern
 from rqr_jax.runtime.kernel_arrays import pad_rows, padded_rows
 from rqr_jax.storage.records import storable
 
@@ -19,6 +20,7 @@ class HalfWidthPrior(NamedTuple):
     """The half-width is ``scale`` (rows,) times a random walk, whose steps have the deviation ``drift·mean``."""
 
     scale: Floats
+    pattern: NoisePattern | None  # The part of the scale that is known for future times too.
     mean: float
     start_sd: float
     drift: float

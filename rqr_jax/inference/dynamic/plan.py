@@ -10,9 +10,10 @@ from rqr_jax.inference.dynamic.evolution import (
     LearnedScales,
     SharedMidpoint,
 )
-from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, Plan, uneven_scale
+from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, Plan
 from rqr_jax.inference.dynamic.independent_plan import independent_plan
 from rqr_jax.inference.dynamic.model import Components
+from rqr_jax.inference.dynamic.noise_scale import NoiseScale, local_scale
 from rqr_jax.inference.dynamic.path_prior import PathPrior
 from rqr_jax.inference.dynamic.shared_plan import shared_plan
 from rqr_jax.inference.dynamic.start_prior import start_prior
@@ -60,18 +61,22 @@ def plan(y: Floats, model: Components, evolution: Evolution, request: RateReques
         W=np.zeros_like(start.C0[None]),
     )
 
-    def attempt(scale: Floats | None) -> Plan:
+    def gaussian(scale: Floats | None) -> GaussianFit:
         size = np.ones(len(y)) if scale is None else scale / scale.mean()
         weights = size**-2 if request.given is None or is_shared else request.given
-        gaussian = GaussianFit(noiseless, y, observed * weights, start.static_sd)
-        if isinstance(evolution, SharedMidpoint):
-            return shared_plan(evolution, model, gaussian, coverage, None if scale is None else size)
-        return independent_plan(evolution, model, gaussian, coverage, scale)
+        return GaussianFit(noiseless, y, observed * weights, start.static_sd)
 
-    even = attempt(None)
-    # Rates that favour the quiet rows are safe only if the roots can follow the noise.
-    chooses_discount = request.is_auto and isinstance(evolution, Discount) and evolution.factors is None
-    if not (is_shared or chooses_discount):
+    def residuals(planned: Plan) -> Floats:
+        return np.where(observed, y, np.nan) - noiseless.components(planned.gaussian_states).sum(0)
+
+    if isinstance(evolution, SharedMidpoint):
+        even = shared_plan(evolution, model, gaussian(None), coverage, NoiseScale(local=None, pattern=None))
+        found = NoiseScale.of(model, residuals(even), coverage)
+        return even if found.values is None else shared_plan(evolution, model, gaussian(found.values), coverage, found)
+
+    even = independent_plan(evolution, model, gaussian(None), coverage, None)
+    # Rates that favour the quiet rows are safe only if W is then chosen so that the roots can follow the noise.
+    if not (request.is_auto and isinstance(evolution, Discount) and evolution.factors is None):
         return even
-    scale = uneven_scale(np.where(observed, y, np.nan) - noiseless.components(even.gaussian_states).sum(0), coverage)
-    return even if scale is None else attempt(scale)
+    scale = local_scale(residuals(even), coverage)
+    return even if scale is None else independent_plan(evolution, model, gaussian(scale), coverage, scale)

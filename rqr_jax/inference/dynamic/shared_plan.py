@@ -8,6 +8,7 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.dynamic.evolution import SharedMidpoint, by_time
 from rqr_jax.inference.dynamic.gaussian_fit import GaussianFit, Plan
 from rqr_jax.inference.dynamic.model import Components
+from rqr_jax.inference.dynamic.noise_scale import NoiseScale
 from rqr_jax.inference.dynamic.path_prior import HalfWidthPrior
 from rqr_jax.inference.pilot.noise import Noise
 
@@ -23,13 +24,15 @@ def _template(model: Components, gaussian: GaussianFit) -> tuple[Floats, Floats]
 
 
 def shared_plan(
-    evolution: SharedMidpoint, model: Components, gaussian: GaussianFit, coverage: float, scale: Floats | None
+    evolution: SharedMidpoint, model: Components, gaussian: GaussianFit, coverage: float, noise_scale: NoiseScale
 ) -> Plan:
     prior = gaussian.prior
+    scale = noise_scale.values
+    local = noise_scale.local
     if evolution.W is None:
         template, groups = _template(model, gaussian)
-        # Where the noise is uneven, the midpoint's steps often grow with it.
-        templates = [template] if scale is None else [template, template * scale[:, None, None] ** 2]
+        # Where the noise grows with time, the midpoint's steps often grow with it.
+        templates = [template] if local is None else [template, template * (local / local.mean())[:, None, None] ** 2]
     else:
         templates = [by_time("W", evolution.W, len(prior.m0), prior.rows)]
         groups = np.zeros((0, len(prior.m0)))
@@ -48,7 +51,11 @@ def shared_plan(
     noise = Noise(y, fitted, parameters, coverage)
     half_width = noise.typical_window().half_width
     half_width_prior = HalfWidthPrior(
-        scale=size, mean=half_width, start_sd=_START_SD * half_width, drift=float(evolution.width_drift)
+        scale=size,
+        pattern=noise_scale.pattern,
+        mean=half_width,
+        start_sd=_START_SD * half_width,
+        drift=float(evolution.width_drift),
     )
     return Plan(
         prior=replace(prior, W=W, half_width=half_width_prior),

@@ -7,9 +7,8 @@ from rqr_jax.inference.pilot.design import StandardizedDesign
 from rqr_jax.inference.pilot.linear_scale import LinearScale
 from rqr_jax.inference.static.priors import FactoredLaw, StandardizedPrior
 
-# The prior's deviations at a typical row, as shares of the pilot's half-width there.
-_HALF_WIDTH_SD = 0.25
-_MIDPOINT_SD = 0.5
+# How far the midpoint and the half-width may stray from the pilot's at a row, as a share of its half-width there.
+_RELATIVE_SD = 0.25
 # A direction counts as unspanned if it carries less than this share of one row's information.
 _UNSPANNED = 0.01
 
@@ -34,10 +33,10 @@ def default_prior(pilot: LinearScale, observed_scale: Floats, stiffness: float) 
     """A ``stiffness`` of 1 holds the half-width to the pilot's about as firmly as all the rows hold it."""
     window = pilot.noise.typical_window()
     precision = _relative_precision(pilot.design, window.half_width * observed_scale)
-    firmness = _HALF_WIDTH_SD**-2 + stiffness * len(observed_scale) / len(precision)
+    firmness = _RELATIVE_SD**-2 + stiffness * len(observed_scale) / len(precision)
     half_width = window.half_width * pilot.scale_coefficients
     # A tilt moves the midpoint in proportion to the scale, so that direction is left freer.
-    covariance = pilot.covariance + np.outer(half_width, half_width) + _MIDPOINT_SD**2 * np.linalg.inv(precision)
+    covariance = pilot.covariance + np.outer(half_width, half_width) + _RELATIVE_SD**2 * np.linalg.inv(precision)
     return StandardizedPrior(
         location=FactoredLaw(
             mean=pilot.line + window.midpoint * pilot.scale_coefficients,

@@ -115,6 +115,17 @@ def test_a_forecast_is_a_fit_with_the_future_missing():
     np.testing.assert_allclose(post.predict_interval(horizon=10), extended.predict_interval()[110:], atol=0.15)
 
 
+def test_the_width_follows_a_covariate_and_a_season_into_the_future():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 613)
+    sd = 1 + 0.5 * x + 0.35 * np.sin(np.pi * np.arange(613) / 6)
+    y = 2 * x + sd * rng.normal(size=613)
+    post = rqr.sample_dynamic(y[:601], rqr.Trend() + rqr.Seasonal(12, 1) + rqr.Regression(x[:601] + 50))
+    widths = np.diff(np.vstack([post.predict_interval(), post.predict_interval(x[601:] + 50, horizon=12)])).ravel()
+    for rows in (slice(601), slice(601, None)):
+        assert np.abs(widths[rows] / 3.29 - sd[rows]).mean() < 0.15
+
+
 COVARIATES = pd.DataFrame(np.random.default_rng(1).normal(size=(120, 2)), columns=["price", "sun"])
 SALES = seasonal_series(120)[0] + COVARIATES @ [2.0, -1.0]
 
