@@ -15,10 +15,11 @@ from tests.support import (
     plain_loss,
     reference,
     seasonal_series,
+    short_runs,
     skewed_line,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*The roots cross")
+pytestmark = short_runs
 
 
 def fit_case(case, evolution, **options):

@@ -39,9 +39,7 @@ def fit_tiny(**options):
     return rqr.sample_dynamic(TINY, TINY_MODEL, rqr.SharedMidpoint(TINY_W, 0.1), coverage=0.7, rate=1.5, **options)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"dtype": "float32"}, pytest.param({"parallel": True}, marks=pytest.mark.slow)], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"dtype": "float32"}], ids=str)
 def test_the_sampler_matches_importance_sampling_from_the_dense_prior(options):
     post = fit_tiny(tilts=[0, -0.2], draws=10_000, **options)
     midpoint, half_width = (law.rvs(600_000) for law in prior_paths(post))
@@ -54,6 +52,13 @@ def test_the_sampler_matches_importance_sampling_from_the_dense_prior(options):
             for (estimate, error), terms in zip(found, [values, (values - weights @ values) ** 2], strict=True):
                 truth = weights @ terms
                 assert_within_errors(estimate - truth, np.hypot(error, np.sqrt(weights**2 @ (terms - truth) ** 2)))
+
+
+@short_runs
+@pytest.mark.slow
+def test_the_parallel_filter_gives_the_serial_ones_draws():
+    serial, parallel = (fit_tiny(chains=1, warmup=0, draws=20, parallel=choice) for choice in (False, True))
+    np.testing.assert_allclose(parallel.endpoints().upper, serial.endpoints().upper, atol=1e-4)
 
 
 def test_no_general_optimizer_improves_on_the_mode():
