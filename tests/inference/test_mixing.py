@@ -10,7 +10,7 @@ from scipy import signal
 import rqr_jax as rqr
 from rqr_jax.inference.mixing import least_mixing
 from rqr_jax.inference.static.methods import StaticProblem
-from tests.support import skewed_line
+from tests.support import short_runs, skewed_line
 
 X, y = skewed_line()
 
@@ -49,11 +49,14 @@ def test_a_length_that_was_asked_for_is_kept_and_warns():
         assert rqr.sample_static(X, y, draws=60).coefficients.sizes["draw"] == 60
 
 
+@short_runs
 @pytest.mark.filterwarnings("ignore:One draw in")
 @pytest.mark.parametrize("memory_gib", [1.0, 0.003])
 def test_the_default_length_grows_until_the_chains_mix_and_equals_a_thinned_run(memory_gib):
     def fit(**run):
-        return rqr.sample_dynamic(y[:100], rqr.Trend(2), rqr.FixedEvolution(1e-6), rate=5, memory_gib=memory_gib, **run)
+        return rqr.sample_dynamic(
+            y[:100], rqr.Trend(2), rqr.FixedEvolution(1e-6), rate=0.6, memory_gib=memory_gib, **run
+        )
 
     post = fit()
     thin = post.chains.schedule.thin
