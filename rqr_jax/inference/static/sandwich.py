@@ -19,18 +19,20 @@ _MOST_R_HAT = 1.1
 # The pilot's rate is nearer than this to the right one, so a larger stretch comes from draws that are not Gaussian.
 _MOST_STRETCH = 4.0
 # With fewer responses than this outside the interval for each column, the score's covariance is a guess.
-_FEWEST_MISSES_PER_COLUMN = 1.0
+_FEWEST_MISSES_PER_COLUMN = 3.0
 # A row moves the posterior mean by its score averaged over the draws. With many rows, few draws give that average.
 _SCORE_DRAWS = 60
 _SCORE_ROWS = 200_000
 
-# These three were set by simulation at 100 and 500 rows, and matter less as the rows grow.
+# These four were set by simulation at 100 and 500 rows, and matter less as the rows grow.
 # With this many misses for each column, the rows' own scores count as much as their mean square over all rows.
 _MISSES_TO_TRUST = 5.0
 # A variance that rests on k scores is raised by this over k, as Student's t would widen a band.
 _SMALL_SAMPLE = 1.3
 # The share of the estimate's own error that the default prior's centre repeats, since it comes from the same rows.
 _REPEATED_ERROR = 0.95
+# Where that prior outweighs the rows, the pilot is far steadier than the loss alone would be.
+_MOST_GAINED_STRETCH = 2.5
 
 
 class Rows(NamedTuple):
@@ -92,7 +94,8 @@ def _with_prior_from_data(score: Floats, prior: Floats) -> Floats:
     shares = np.clip(shares, 0, 1)
     gain = (directions / (1 - _REPEATED_ERROR * shares)) @ directions.T
     # The last term keeps the prior's spread in the directions of which the rows say nothing.
-    return gain @ score @ gain + (directions * shares**3) @ directions.T
+    values, vectors = np.linalg.eigh(gain @ score @ gain + (directions * shares**3) @ directions.T)
+    return (vectors * np.minimum(values, _MOST_GAINED_STRETCH**2)) @ vectors.T
 
 
 def adjusted(draws: Floats, coordinates: Coordinates, rows: Rows, has_default_prior: bool) -> Floats:
