@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from rqr_jax.core.arrays import PerRow
+from rqr_jax.runtime.lapack import one_matrix_at_a_time
 from rqr_jax.statespace.matrices import at
 from rqr_jax.statespace.scans import serial_scan, total
 from rqr_jax.statespace.system import States, System
@@ -64,7 +65,8 @@ class _Stretch(NamedTuple):
 
     def then(self, later: "_Stretch") -> "_Stretch":
         identity = jnp.eye(self.A.shape[-1], dtype=self.A.dtype)
-        updated = jnp.linalg.solve(identity[None] + self.C @ later.J, jnp.concatenate([self.A, self.C], -1))
+        solve = jax.vmap(one_matrix_at_a_time(jnp.linalg.solve))
+        updated = solve(identity[None] + self.C @ later.J, jnp.concatenate([self.A, self.C], -1))
         A, C = jnp.split(updated, 2, -1)
         return _Stretch(A=later.A @ A, C=later.A @ C @ later.A.mT + later.C, J=self.A.mT @ later.J @ A + self.J)
 

@@ -27,7 +27,6 @@ from rqr_jax.storage.records import storable
 METHODS = ("auto", "gibbs", "nuts", "map")
 # Past this many covariance entries at each step, sharing a step among threads beats one compiled loop.
 _MOST_COMPACT_WORK = 2**15
-_FEWEST_CHAINS_TO_HALVE = 4
 
 DynamicChains = Chains[DynamicDraws]
 
@@ -117,11 +116,10 @@ class DynamicProblem:
         is_dense = is_parallel or self.prior.adaptive_factors is not None
         bytes_each = 8 * schedule.chains * self.prior.rows * (16 + 12 * states + 8 * states**2 * is_dense)
         is_shared = self.prior.half_width is not None
-        in_halves = schedule.chains >= _FEWEST_CHAINS_TO_HALVE
 
         def batch(some: Indices) -> DynamicChains:
             is_compact = len(some) * schedule.chains * states**2 <= _MOST_COMPACT_WORK
-            return run(some, path_sampler(method, is_shared, schedule.warmup, self.keep_states, is_compact, in_halves))
+            return run(some, path_sampler(method, is_shared, schedule.warmup, self.keep_states, is_compact))
 
         return in_batches(members, schedule.chains, bytes_each, batch)
 

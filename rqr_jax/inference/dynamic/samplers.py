@@ -120,11 +120,9 @@ def _kernel(method: str, is_shared: bool) -> Callable[..., kernels.Kernel]:
     return kernels.shared_gibbs if is_shared else kernels.dynamic_gibbs
 
 
-def path_sampler(
-    method: str, is_shared: bool, warmup: int, keep_states: bool, compact_loops: bool, in_halves: bool
-) -> Sampler:
+def path_sampler(method: str, is_shared: bool, warmup: int, keep_states: bool, compact_loops: bool) -> Sampler:
     record = _Record(keep_states)
     build = _Build(_kernel(method, is_shared))
     if method == "nuts":
         return Sampler(build=build, record=record, options=(warmup,), warms_up_itself=True)
-    return Sampler(build=build, record=record, compact_loops=compact_loops, in_halves=in_halves)
+    return Sampler(build=build, record=record, compact_loops=compact_loops, in_halves=True)

@@ -21,6 +21,7 @@ from rqr_jax.runtime.kernel_arrays import padded_rows
 from rqr_jax.runtime.progress import progress
 
 _MOST_SLOTS = 256
+_FEWEST_CHAINS_TO_HALVE = 4
 # One call on a CPU visits about this many rows, so that the bar moves and an interrupt is heard.
 _ROWS_PER_CALL = 2**23
 
@@ -59,7 +60,8 @@ def _store(places: Indices, stored: np.ndarray, recorded: np.ndarray) -> None:
 
 
 def _is_halved(sampler: Sampler, schedule: Schedule) -> bool:
-    return sampler.in_halves and schedule.chains % 2 == 0 and sampler.mesh is None and platform() == "cpu"
+    is_divisible = schedule.chains >= _FEWEST_CHAINS_TO_HALVE and schedule.chains % 2 == 0
+    return sampler.in_halves and is_divisible and sampler.mesh is None and platform() == "cpu"
 
 
 def _advance(

@@ -17,6 +17,7 @@ from rqr_jax.core.arrays import Scalar
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import select
 from rqr_jax.kernels.dynamic.paths import Path, Paths, Scales
+from rqr_jax.runtime.lapack import one_matrix_at_a_time
 from rqr_jax.statespace.system import System
 
 KNOT_SPACINGS = (16, 128)
@@ -53,7 +54,8 @@ def knot_basis(system: System, spacing: int) -> Float[Array, "components states 
     _, reach = jax.lax.scan(lambda M, _: (system.G.apply(time, M), M), factor, length=spacing, reverse=True)
     effects = jnp.einsum("tik,jk->jitk", reach, system.membership).reshape(-1, states, spacing * states)
     sizes = jnp.linalg.norm(effects, axis=2, keepdims=True)
-    _, values, rows = jnp.linalg.svd(effects / jnp.where(sizes > 0, sizes, 1), full_matrices=False)
+    svd = one_matrix_at_a_time(lambda matrix: jnp.linalg.svd(matrix, full_matrices=False))
+    _, values, rows = jax.vmap(svd)(effects / jnp.where(sizes > 0, sizes, 1))
     return jnp.where(values[..., None] > 1e-4, rows, 0)
 
 

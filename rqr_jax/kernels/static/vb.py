@@ -17,6 +17,7 @@ from rqr_jax.kernels.base import DescentInfo, Kernel, make_kernel, refuse_learne
 from rqr_jax.kernels.static.linear_roots import BothCoefficients, Coefficients, LinearRoots
 from rqr_jax.kernels.static.row_blocks import prior_curvature
 from rqr_jax.kernels.sweep import Turn, alternate, stacked
+from rqr_jax.runtime.lapack import one_matrix_at_a_time
 
 _BOUND_TOLERANCE = 1e-5
 
@@ -71,7 +72,7 @@ def static_vb(model: LinearRoots, target: Target) -> Kernel[VbState, DescentInfo
         losses = smoothed_loss(target.y[None] - roots.mean, jax.vmap(size)(roots), target.coverage, target.tilt)
         spread = jnp.sum((both.factor @ model.prior.own_precision) * both.factor) / 2 - len(identity)
         log_sds = jnp.log(jnp.diagonal(both.factor, axis1=1, axis2=2))
-        log_ratio = log_sds.sum() + jnp.linalg.slogdet(prior_curvature(model.prior)).logabsdet / 2
+        log_ratio = log_sds.sum() + one_matrix_at_a_time(jnp.linalg.slogdet)(prior_curvature(model.prior)).logabsdet / 2
         energy = target.rate @ losses + model.prior_energy(both.mean) + spread - log_ratio
         return VbState(position=both.mean, factor=both.factor, energy=energy)
 
