@@ -49,7 +49,7 @@ def _logs_to_try(y: Floats, settings: ForecastSettings) -> list[LogScale | None]
 def _typical_change(values: Floats) -> float:
     changes = np.abs(np.diff(values))
     change = np.minimum(changes, np.quantile(changes, 0.99)).mean() or changes.mean() or 1e-3 * abs(values[0])
-    return residual_unit(float(change), values)
+    return residual_unit(float(change), values) if values.any() else 1.0
 
 
 def _half_season_change(values: Floats, periods: tuple[float, ...]) -> float:

@@ -114,9 +114,11 @@ class Posterior(ABC):
         """What the checks found, in plain words. Empty for a sound fit."""
         axes = ([f"{name} {value:.4g}" for value in values] for name, values in self.targets.axes.items())
         labels = (f"{', '.join(member).capitalize()}: " if member else "" for member in product(*axes))
-        return tuple(
+        of_members = [
             label + problem for label, checks in zip(labels, self.checks, strict=True) for problem in checks.problems()
-        )
+        ]
+        winsorized = self.targets.winsorized
+        return (*of_members, *([] if winsorized is None else winsorized.problems(self.targets.y)))
 
     def _labelled(self, values: NumpyOrJax, *dims: str, **labels: ArrayLike) -> "xr.DataArray":
         """Name the axes of an array whose first is a grid's members. An axis with no ``labels`` is numbered."""
@@ -252,7 +254,7 @@ class Posterior(ABC):
         observed = targets.weights > 0
         # A noisy row's roots lie far out. A quiet row's may stray from the pilot's by many of its own deviations.
         scale = 1.0 if targets.tilt_scale is None else np.maximum(targets.tilt_scale, 1)
-        runaway = runaway_rows((mean_roots - centre) / scale, ((targets.y - centre) / scale)[observed], unit)
+        runaway = runaway_rows((mean_roots - centre) / scale, ((targets.loss_y - centre) / scale)[observed], unit)
         coverage_error = np.sqrt(targets.coverage * (1 - targets.coverage) / observed.sum())
         diverging = self.chains.draws.diverging
         state = self.chains.state

@@ -12,6 +12,7 @@ from rqr_jax.core.arrays import Floats, Indices, Mask
 from rqr_jax.core.checks import PLACEMENTS, as_finite, check_choice
 from rqr_jax.core.target import GammaLaw, Target
 from rqr_jax.inference.pilot.noise import Noise
+from rqr_jax.inference.pilot.winsorizing import Winsorized
 from rqr_jax.inference.rates import LearnedRate, RateRequest, rate_request
 from rqr_jax.inference.runaway import Restraint, TiltRange
 from rqr_jax.storage.records import storable
@@ -95,6 +96,7 @@ class Targets:
     rate_labels: Floats | None
     request: Request | None
     restraint: Restraint
+    winsorized: Winsorized | None
 
     @classmethod
     def resolved(
@@ -107,6 +109,7 @@ class Targets:
         automatic_rate: Floats | float,
         scale: Floats | None = None,
         numbers_follow_scale: bool = False,
+        winsorized: Winsorized | None = None,
     ) -> Self:
         """``noise`` is the law of the residuals once divided by ``scale``, which a named tilt then follows."""
         tilts = request.tilt
@@ -130,6 +133,7 @@ class Targets:
             rate_labels=request.rate.grid,
             request=request,
             restraint=restraint,
+            winsorized=winsorized,
         )
         if request.is_grid:
             targets = replace(targets, tilt_labels=targets.mean_tilts)
@@ -156,6 +160,11 @@ class Targets:
 
     def only(self, is_kept: Mask) -> Self:
         return replace(self, y=np.where(is_kept, self.y, np.nan))
+
+    @property
+    def loss_y(self) -> Floats:
+        """The responses as the loss sees them."""
+        return self.y if self.winsorized is None else self.winsorized.y
 
     @property
     def members(self) -> int:
@@ -191,7 +200,7 @@ class Targets:
         rate_factors = 1 if self.rate_labels is None else self.rate_factors[:, None]
         coverage: PyTree = np.asarray(self.coverage)
         return Target(
-            y=prepare(np.nan_to_num((self.y - centre) / unit, copy=False)),
+            y=prepare(np.nan_to_num((self.loss_y - centre) / unit, copy=False)),
             rate=prepare(self.weights * unit**2 * rate_factors),
             tilt=prepare(self.row_tilts / unit),
             coverage=coverage,

@@ -53,6 +53,10 @@ class Plan(NamedTuple):
     noise: Noise
     scale: Floats | None
 
+    @property
+    def centre(self) -> Floats:
+        return self.prior.components(self.gaussian_states).sum(0)
+
 
 class Smoothed(NamedTuple):
     states: Floats

@@ -7,7 +7,6 @@ import scipy
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.dynamic.model import Components
-from rqr_jax.inference.pilot.line import Pilot
 from rqr_jax.inference.pilot.linear_scale import LinearScale
 from rqr_jax.storage.records import storable
 
@@ -60,7 +59,7 @@ def noise_pattern(model: Components, residuals: Floats, coverage: float) -> Nois
     if all(design is None for design in designs):
         return None
     X = np.column_stack([np.ones(rows), *(design for design in designs if design is not None)])
-    pilot = LinearScale(X, residuals, Pilot(X, residuals, coverage))
+    pilot = LinearScale(X, residuals, coverage)
     if not _varies(pilot.scale, _UNEVEN_IN_DESIGN):
         return None
     constant, *slopes = pilot.design.to_raw @ pilot.scale_coefficients

@@ -67,7 +67,7 @@ def plan(y: Floats, model: Components, evolution: Evolution, request: RateReques
         return GaussianFit(noiseless, y, observed * weights, start.static_sd)
 
     def residuals(planned: Plan) -> Floats:
-        return np.where(observed, y, np.nan) - noiseless.components(planned.gaussian_states).sum(0)
+        return np.where(observed, y, np.nan) - planned.centre
 
     if isinstance(evolution, SharedMidpoint):
         even = shared_plan(evolution, model, gaussian(None), coverage, NoiseScale(local=None, pattern=None))

@@ -14,7 +14,7 @@ from rqr_jax.inference.diagnostics import Checks, crossing_share, ordered, sprea
 from rqr_jax.inference.dynamic.evolution import Discount, FixedEvolution, SharedMidpoint
 from rqr_jax.inference.dynamic.forecast import Future, future_roots
 from rqr_jax.inference.dynamic.methods import DynamicProblem, Fold, fit_folds
-from rqr_jax.inference.dynamic.recipe import Planner, Recipe
+from rqr_jax.inference.dynamic.recipe import DynamicPlanner, Recipe
 from rqr_jax.inference.posterior import Posterior
 from rqr_jax.inference.prediction import RootMoments
 from rqr_jax.inference.root_draws import ENDS, RootDraws
@@ -231,7 +231,8 @@ class DynamicPosterior(Posterior):
             start = np.asarray(both_roots(moments.midpoint, moments.half_width))[:, None]
             problem = replace(self.problem, keep_states=False)
             return [Fold(problem=problem, targets=targets.only(kept), start=start) for kept in training]
-        planners = (Planner(targets.only(kept).y, self.recipe, targets.request, self.coverage) for kept in training)
+        responses = (targets.only(kept).y for kept in training)
+        planners = (DynamicPlanner(y, self.recipe, targets.request, self.coverage) for y in responses)
         return [planner.fold(targets.restraint, False, self.problem.parallel) for planner in planners]
 
     def _refitted(self, training: Mask) -> list[Self]:

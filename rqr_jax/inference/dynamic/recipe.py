@@ -1,16 +1,19 @@
 """A dynamic model as the user gave it, which can be planned for any of the responses."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.inference.dynamic.evolution import Evolution
+from rqr_jax.inference.dynamic.evolution import Evolution, SharedMidpoint
 from rqr_jax.inference.dynamic.methods import DynamicProblem, Fold
 from rqr_jax.inference.dynamic.model import Components, Part
 from rqr_jax.inference.dynamic.plan import plan
+from rqr_jax.inference.pilot.line import observed_rows
+from rqr_jax.inference.pilot.winsorizing import winsorized
 from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.targets import Request, Targets
 from rqr_jax.storage.records import storable
@@ -23,7 +26,7 @@ class Recipe(NamedTuple):
     is_centred: bool  # Whether the covariates' means go into the level.
 
 
-class Planner:
+class DynamicPlanner:
     """Fits the Gaussian model once, for targets under any `Restraint`."""
 
     def __init__(self, y: Floats, recipe: Recipe, request: Request, coverage: float) -> None:
@@ -31,8 +34,13 @@ class Planner:
         self._request = request
         model = Components(*recipe.parts)
         model, to_states = model.centred() if recipe.is_centred else (model, None)
+        fit = partial(plan, model=model, evolution=recipe.evolution, request=request.rate, coverage=coverage)
         with jax.enable_x64(True):
-            planned = plan(y, model, recipe.evolution, request.rate, coverage)
+            if isinstance(recipe.evolution, SharedMidpoint):
+                counted = np.where(observed_rows(y, request.rate.given), y, np.nan)
+                planned, self._winsorized = winsorized(counted, fit, coverage, request.placement is not None)
+            else:
+                planned, self._winsorized = fit(y), None
         self.plan = planned._replace(prior=replace(planned.prior, to_states=to_states))
 
     def fold(self, restraint: Restraint, keep_states: bool, parallel: bool | None) -> Fold:
@@ -47,6 +55,7 @@ class Planner:
             automatic_rate=planned.noise.rate(matched=False) / scale**2,
             scale=planned.scale,
             numbers_follow_scale=planned.prior.half_width is not None,
+            winsorized=self._winsorized,
         )
         problem = DynamicProblem(
             prior=planned.prior,

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,7 +13,7 @@ from rqr_jax.inference.dynamic.methods import METHODS
 from rqr_jax.inference.dynamic.model import Components
 from rqr_jax.inference.dynamic.plan import check_proper
 from rqr_jax.inference.dynamic.posterior import DynamicPosterior
-from rqr_jax.inference.dynamic.recipe import Planner, Recipe
+from rqr_jax.inference.dynamic.recipe import DynamicPlanner, Recipe
 from rqr_jax.inference.fitting import DEFAULT_DRAWS, Latitude, checked_fit
 from rqr_jax.inference.rates import LearnedRate
 from rqr_jax.inference.runaway import Restraint
@@ -123,7 +124,7 @@ def sample_dynamic(
     own_start = None if init is None else as_start(init, schedule.chains, rows)
 
     def run(restraint: Restraint, method: str) -> DynamicPosterior:
-        problem, targets, start = planner.fold(restraint, bool(keep_states), parallel)
+        problem, targets, start = first if restraint == Restraint() else fold(restraint)
         return DynamicPosterior(
             method=method,
             targets=targets,
@@ -139,9 +140,10 @@ def sample_dynamic(
         evolution = copied(evolution or (Discount() if is_from_first_release else SharedMidpoint()))
         is_centred = centres_covariates(evolution) and not is_from_first_release
         recipe = Recipe(parts=model.parts, evolution=evolution, is_centred=is_centred)
-        planner = Planner(response, recipe, request, coverage)
+        planner = DynamicPlanner(response, recipe, request, coverage)
+        fold = partial(planner.fold, keep_states=bool(keep_states), parallel=parallel)
+        first = fold(Restraint())
         if method != "map":
-            first = planner.fold(Restraint(), bool(keep_states), parallel)
             schedule = _within_budget(
                 schedule, count, first.targets.members * first.problem.bytes_per_draw(), memory_gib
             )

@@ -101,13 +101,15 @@ class LinearScale:
     """Coefficients are those of the ``design``, in the units of ``y``. With no constant there, the scale is even.
 
     Attributes:
-        line, covariance: the mean's coefficients, and how well they are known.
+        even: the pilot that it starts from, whose noise has one scale.
+        line, covariance: the mean's coefficients, and how well they are known. They give every row's ``centre``.
         scale_coefficients: they give the ``scale`` of every row of X, whose mean over the fitted rows is 1.
         noise: the law of the residuals over their scale.
     """
 
-    def __init__(self, X: Floats, y: Floats, pilot: Pilot) -> None:
-        """``pilot`` is unweighted, and was fitted to the rows where ``y`` is not NaN."""
+    def __init__(self, X: Floats, y: Floats, coverage: float) -> None:
+        """Rows where ``y`` is NaN are not fitted."""
+        self.even = pilot = Pilot(X, y, coverage)
         self.design = design = pilot.design
         observed = ~np.isnan(y)
         y = y[observed]
@@ -135,7 +137,8 @@ class LinearScale:
         self.scale /= mean_scale
         scale = self.scale[observed]
         parameters = min(np.sum(1 - line.penalties * line.covariance.diagonal()), 0.9 * rows)
-        self.noise = Noise(y / scale, design.values(self.line) / scale, parameters, pilot.noise.coverage)
+        self.centre = design.values_at(X, self.line)
+        self.noise = Noise(y / scale, self.centre[observed] / scale, parameters, coverage)
 
     def start(self, tilt: Floats) -> Floats:
         """Both roots' coefficients (..., 2, columns) at each standardized tilt."""

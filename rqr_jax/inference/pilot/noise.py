@@ -31,7 +31,7 @@ def normal_rate(coverage: float) -> float:
 
 def residual_unit(sd: float, y: Floats) -> float:
     """A residual deviation to measure in. An exact fit still needs one, and round-off sets its size."""
-    return float(max(sd, 1e-9 * y.std(), 1e-14 * np.abs(y).max())) or 1.0
+    return float(max(sd, 1e-9 * y.std(), 1e-14 * (np.abs(y).max() or 1.0)))
 
 
 def winsorizing_bounds(residuals: Floats, coverage: float) -> Floats:

@@ -1,5 +1,6 @@
 """From the user's prior, rate and tilt to static targets, taking from a pilot whatever was left open."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.pilot.line import Pilot, observed_rows
 from rqr_jax.inference.pilot.linear_scale import LinearScale
+from rqr_jax.inference.pilot.winsorizing import winsorized
 from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.default_prior import default_prior
@@ -37,7 +39,7 @@ def plan_with_prior(pilot: Pilot, prior: GivenPrior, targets: Targets) -> Plan:
     return Plan(targets, coordinates, start=(start - line) @ whiten.T)
 
 
-class Planner:
+class StaticPlanner:
     """Fits the pilot once, for plans under any `Restraint`."""
 
     def __init__(self, X: Floats, y: Floats, coverage: float, prior: GivenPrior | None, request: Request) -> None:
@@ -49,8 +51,9 @@ class Planner:
         if prior is None:
             self._observed = observed_rows(y, weights)
             counted = np.where(self._observed, y, np.nan)
-            self.pilot = Pilot(X, counted, coverage)
-            self._scaled = LinearScale(X, counted, self.pilot)
+            fit = partial(LinearScale, X, coverage=coverage)
+            self._scaled, self._winsorized = winsorized(counted, fit, coverage, request.placement is not None)
+            self.pilot = self._scaled.even
         else:
             self.pilot = Pilot(X, y, coverage, weights, sparse=isinstance(prior, Horseshoe))
 
@@ -71,6 +74,7 @@ class Planner:
             automatic_rate=pilot.noise.rate() / pilot.scale**2,
             scale=pilot.scale,
             numbers_follow_scale=True,
+            winsorized=self._winsorized,
         )
         weights = targets.weights[self._observed]
         scale = pilot.scale[self._observed]

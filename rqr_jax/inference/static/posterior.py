@@ -20,7 +20,7 @@ from rqr_jax.inference.static import sandwich
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.methods import StaticProblem
 from rqr_jax.inference.static.moments import root_moments
-from rqr_jax.inference.static.plan import Planner
+from rqr_jax.inference.static.plan import StaticPlanner
 from rqr_jax.inference.static.priors import Gaussian, JointPrior
 from rqr_jax.kernels.static.prior import GaussianLaw
 from rqr_jax.runtime.threads import blas_threads_for
@@ -87,7 +87,7 @@ class StaticPosterior(Posterior):
     @cached_property
     def _adjusted(self) -> Floats:
         targets = self.targets
-        y = np.nan_to_num(targets.y - self.X @ self.coordinates.origin)
+        y = np.nan_to_num(targets.loss_y - self.X @ self.coordinates.origin)
         adjusted = []
         for draws, tilt, checks in zip(self._aligned, targets.row_tilts, self.checks, strict=True):
             rows = sandwich.Rows(X=self.X, y=y, rate=targets.weights, tilt=tilt, coverage=targets.coverage)
@@ -117,6 +117,7 @@ class StaticPosterior(Posterior):
             tilts=targets.mean_tilts[:, None],
             tilt_scale=None,
             request=None,
+            winsorized=None,
         )
         # The sandwich needs the rows, so the draws are kept as they are and no longer adjusted.
         return replace(self, X=self.X[:0].copy(), targets=empty, adjustable=False)
@@ -168,7 +169,7 @@ class StaticPosterior(Posterior):
         coordinates = self.coordinates
         with schedule.precision(), blas_threads_for(self.X.size * self.X.shape[1]):
             if self.has_default_prior and targets.request is not None:
-                planners = (Planner(self.X, fold.y, self.coverage, None, targets.request) for fold in folds)
+                planners = (StaticPlanner(self.X, fold.y, self.coverage, None, targets.request) for fold in folds)
                 plans = [planner.plan(targets.restraint) for planner in planners]
                 folds = [plan.targets for plan in plans]
                 coordinates = coordinates.with_priors_of([plan.coordinates for plan in plans for _ in range(members)])

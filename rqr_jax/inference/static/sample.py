@@ -13,7 +13,7 @@ from rqr_jax.inference.runner.checkpoint import checkpointing
 from rqr_jax.inference.runner.schedule import Schedule
 from rqr_jax.inference.static import newton
 from rqr_jax.inference.static.methods import METHODS, StaticProblem, automatic_methods
-from rqr_jax.inference.static.plan import GivenPrior, Planner, plan_with_prior
+from rqr_jax.inference.static.plan import GivenPrior, StaticPlanner, plan_with_prior
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.inference.static.priors import Gaussian, Horseshoe, check_prior
 from rqr_jax.inference.targets import Request, Targets, as_start
@@ -130,7 +130,7 @@ def sample_static(
         blas_threads_for(design.size * design.shape[1]),
     ):
         prior = "independent" if prior is None and is_from_first_release else prior
-        planner = Planner(design, response, coverage, prior, request)
+        planner = StaticPlanner(design, response, coverage, prior, request)
         planner.pilot.warn_if_no_constant(stacklevel=2)
         first_plan = planner.plan(Restraint())
         if method != "map":

@@ -74,6 +74,7 @@ def _rows(grid: Node, rate_prior: Node, **same: Node) -> Node:
         rate_prior=_gamma_law(rate_prior),
         tilt_scale=None,
         request=None,
+        winsorized=None,
         restraint=record("restraint", stiffness=0.0, tilt_share=1.0),
         **same,
     )
