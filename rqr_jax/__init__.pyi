@@ -1,5 +1,6 @@
 from . import kernels as kernels
 from . import population as population
+from . import zoo as zoo
 from .core.checks import FitWarning as FitWarning
 from .core.loss import loss as loss
 from .core.loss import order as order
@@ -35,4 +36,6 @@ from .reports.plots import plot_placements as plot_placements
 from .reports.plots import plot_tilt_path as plot_tilt_path
 from .tabular.old_pickles import unpickle_regressor as unpickle_regressor
 from .tabular.regressor import IntervalRegressor as IntervalRegressor
-from .zoo.echo_state import EchoState as EchoState
+from .zoo.model import Model as Model
+from .zoo.posterior import ModelPosterior as ModelPosterior
+from .zoo.reservoir import EchoState as EchoState

@@ -8,7 +8,7 @@ from rqr_jax.storage import archive
 from rqr_jax.storage.atomic import FilePath
 from rqr_jax.tabular.model import TableModel
 from rqr_jax.tabular.regressor import IntervalRegressor
-from rqr_jax.zoo.echo_state import EchoState, Reservoir
+from rqr_jax.zoo.reservoir import EchoState, Reservoir
 
 
 def load(path: FilePath) -> IntervalRegressor | IntervalForecaster | EchoState | StaticPosterior | DynamicPosterior:

@@ -30,10 +30,9 @@ def nuts(
     warmup: int,
     dense_mass: bool,
 ) -> Kernel[NutsState, None]:
-    """``init(position, key)`` runs the whole warm-up, and ``step`` keeps its step size and mass."""
+    """On ``exp(−prior_energy)`` times `rqr.factor`."""
     refuse_learned_rate(target, "NUTS")
     import numpyro  # Slow to load, and the other kernels do without it.
-    from numpyro.infer.hmc import hmc
     from numpyro.infer.util import log_density
 
     def model(position: Array) -> None:
@@ -41,12 +40,19 @@ def nuts(
         root1, root2 = roots(position)
         factor("rqr", target.y, root1, root2, target.coverage, target.tilt, rate=target.rate)
 
-    def run(key: PRNGKeyArray, position: Array, steps: int, **tuning: object) -> NutsState:
-        def potential(flat: Array) -> Scalar:
-            density, _ = log_density(model, (flat.reshape(position.shape),), {}, {})
-            return -density
+    def potential(position: Array) -> Scalar:
+        density, _ = log_density(model, (position,), {}, {})
+        return -density
 
-        start, advance = hmc(potential)
+    return nuts_on(potential, warmup, dense_mass)
+
+
+def nuts_on(potential: Callable[[Array], Scalar], warmup: int, dense_mass: bool) -> Kernel[NutsState, None]:
+    """``init(position, key)`` runs the whole warm-up, and ``step`` keeps its step size and mass."""
+    from numpyro.infer.hmc import hmc
+
+    def run(key: PRNGKeyArray, position: Array, steps: int, **tuning: object) -> NutsState:
+        start, advance = hmc(lambda flat: potential(flat.reshape(position.shape)))
         state = start(position.ravel(), dense_mass=dense_mass, rng_key=key, **tuning)
         state = jax.lax.fori_loop(0, steps, lambda _, state: advance(state), state)
         tuned = state.adapt_state

@@ -10,6 +10,7 @@ import numpy as np
 from rqr_jax.core.arrays import Floats, Indices, Mask
 from rqr_jax.inference.runner.draws import Draws
 from rqr_jax.inference.runner.schedule import Schedule
+from rqr_jax.kernels.additive.hmc import AdditiveState
 from rqr_jax.kernels.dynamic.gibbs import DynamicState
 from rqr_jax.kernels.dynamic.shared_gibbs import SharedState
 from rqr_jax.kernels.nuts import NutsState
@@ -18,7 +19,7 @@ from rqr_jax.kernels.static.hmc import HmcState
 from rqr_jax.kernels.static.horseshoe import HorseshoeState
 from rqr_jax.storage.records import storable
 
-KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState
+KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState | AdditiveState
 
 
 @storable("descent")

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from rqr_jax.inference.runner.chains import KernelState
-from rqr_jax.inference.runner.draws import DynamicDraws, StaticDraws
+from rqr_jax.inference.runner.draws import AnyDraws
 from rqr_jax.inference.runner.programs import Inputs
 from rqr_jax.inference.runner.schedule import Stops
 from rqr_jax.storage import archive
@@ -26,7 +26,7 @@ SECONDS_BETWEEN_SAVES = 10.0
 class Progress(NamedTuple):
     slots_done: int
     state: KernelState
-    draws: StaticDraws | DynamicDraws
+    draws: AnyDraws
 
 
 @storable("run")

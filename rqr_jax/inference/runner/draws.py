@@ -39,4 +39,16 @@ class DynamicDraws(NamedTuple):
         return self._replace(components=self.components[..., :rows], states=states, half_width=half_width)
 
 
-Draws = TypeVar("Draws", bound=StaticDraws | DynamicDraws)
+@storable("additive-draws")
+class AdditiveDraws(NamedTuple):
+    position: NumpyOrJax  # (size,)
+    scales: NumpyOrJax | None = None  # (scales,)
+    rate_factor: NumpyOrJax | None = None
+    diverging: NumpyOrJax | None = None
+
+    def without_padding(self, rows: int) -> "AdditiveDraws":
+        return self
+
+
+AnyDraws = StaticDraws | DynamicDraws | AdditiveDraws
+Draws = TypeVar("Draws", bound=AnyDraws)

@@ -111,8 +111,8 @@ def _sweep_on(
 
 
 def start_chains(sampler: Sampler, inputs: Inputs, positions: np.ndarray, schedule: Schedule, draws: int) -> Chains:
-    """Start from ``positions`` ([member, chain,] 2, size), warm up, and take ``draws``."""
-    positions = np.broadcast_to(positions, (inputs.members, schedule.chains, *positions.shape[-2:]))
+    """Start from ``positions`` (member or 1, chain or 1, ...), warm up, and take ``draws``."""
+    positions = np.broadcast_to(positions, (inputs.members, schedule.chains, *positions.shape[2:]))
     sampler, inputs = _on_mesh(sampler, inputs, schedule)
     stops = schedule.stops(draws, discard=0 if sampler.warms_up_itself else schedule.warmup)
     sweeps = int(stops.sweeps[-1])

@@ -25,7 +25,8 @@ from rqr_jax.core.sites import Sites
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import Kernel, make_kernel
 from rqr_jax.kernels.dynamic.paths import Paths
-from rqr_jax.kernels.dynamic.shared_roots import Shared, row_energies, through
+from rqr_jax.kernels.dynamic.shared_roots import Shared, through
+from rqr_jax.kernels.midpoints import half_width_slopes, midpoint_slopes, row_energies
 from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, quarter_turn, tuned
 from rqr_jax.kernels.sweep import starting_rate_factor
 from rqr_jax.statespace.gains import Gains, filter_gains
@@ -130,12 +131,6 @@ def _moved(
     return jnp.where(chance < acceptance, proposed, path.states), acceptance
 
 
-def _blurred_weights(target: Target, midpoint: PerRow, half_width: PerRow, blur: PerRow) -> PerRow:
-    """``rate·(c − 1{inside})``, with the step at each end spread over ``blur``."""
-    depth = jnp.abs(half_width) - jnp.abs(target.y - midpoint)
-    return target.rate * (target.coverage - jnp.clip(0.5 + depth / (2 * blur + 1e-30), 0, 1))
-
-
 def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) -> Kernel[SharedState, Shared[Scalar]]:
     """An exact sampler of ``prior(m)·prior(h)·exp(−Σ rate·loss(y, m − h, m + h))``. Its info is each move's acceptance.
 
@@ -182,16 +177,12 @@ def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) 
             step_size, tuning = tuned(path.step_size, path.tuning, acceptance, age, warmup)
             return GuidedPath(states=states, step_size=step_size, tuning=tuning)
 
-        def midpoint_slopes(values: PerRow, blur: PerRow) -> PerRow:
-            weights = _blurred_weights(rated, values, half_width, blur)
-            return 2 * (weights * (values - rated.y) - rated.rate * rated.coverage * rated.tilt)
-
         midpoint_states, midpoint_acceptance = _moved(
             midpoint_key,
             guides.midpoint,
             state.paths.midpoint,
             lambda values: row_energies(rated, values, half_width),
-            midpoint_slopes,
+            lambda values, blur: midpoint_slopes(rated, values, half_width, blur),
         )
         new_midpoint = guides.midpoint.values(midpoint_states)
         half_width_states, half_width_acceptance = _moved(
@@ -199,7 +190,7 @@ def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) 
             guides.half_width,
             state.paths.half_width,
             lambda values: row_energies(rated, new_midpoint, values),
-            lambda values, blur: -2 * values * _blurred_weights(rated, new_midpoint, values, blur),
+            lambda values, blur: half_width_slopes(rated, new_midpoint, values, blur),
         )
         paths = Shared(
             midpoint=advanced(state.paths.midpoint, midpoint_states, midpoint_acceptance),

@@ -5,11 +5,12 @@ from typing import Generic, NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rqr_jax.core.arrays import PerRow, Scalar
+from rqr_jax.core.arrays import Scalar
 from rqr_jax.core.loss import half_width_of, midpoint_of
 from rqr_jax.core.sites import Sites
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.dynamic.paths import Path, Paths, checked_values
+from rqr_jax.kernels.midpoints import row_energies
 from rqr_jax.storage.records import storable
 
 _Each = TypeVar("_Each")
@@ -21,10 +22,6 @@ class Shared(NamedTuple, Generic[_Each]):
 
     midpoint: _Each
     half_width: _Each
-
-
-def row_energies(target: Target, midpoint: PerRow, half_width: PerRow) -> PerRow:
-    return target.row_energies(midpoint - half_width, midpoint + half_width)
 
 
 def energy(model: Shared[Paths], target: Target, paths: Shared[Path]) -> Scalar:

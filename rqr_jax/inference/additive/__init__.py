@@ -1,0 +1,1 @@
+"""Additive roots: their pilot, their prior and their samplers. The formulas that describe them are in `zoo`."""

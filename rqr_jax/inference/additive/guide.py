@@ -1,0 +1,64 @@
+"""A Gaussian near the posterior of additive roots, from the law of the pilot's residuals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rqr_jax.core.arrays import Floats
+from rqr_jax.inference.additive.gram import moments
+from rqr_jax.inference.pilot.noise import Noise
+from rqr_jax.kernels.additive.arrow import Arrow, Colouring, each_level
+from rqr_jax.kernels.additive.blocks import Block, by_block, side_values
+from rqr_jax.kernels.additive.roots import Guide
+from rqr_jax.population.anchors import normal_edge
+
+_BANDWIDTH = 0.25
+# An end's density is kept within this factor of a normal law's.
+_MOST_DENSITY_RATIO = 3.0
+_PROBES = 6
+
+
+def mean_curvature(noise: Noise, ends: Floats) -> Floats:
+    """The loss's Hessian (2, 2) by the midpoint and the half-width, for residuals whose interval has these ``ends``."""
+    edge, density = normal_edge(noise.coverage)
+    normal = 2 * edge * density
+    distances = (noise.law.values - ends[:, None]) / (_BANDWIDTH * np.ptp(ends) / 2)
+    found = np.exp(-np.minimum(distances**2, 100) / 2) @ noise.law.weights * 2 / (_BANDWIDTH * np.sqrt(2 * np.pi))
+    lower, upper = np.clip(found, normal / _MOST_DENSITY_RATIO, normal * _MOST_DENSITY_RATIO)
+    return np.array([[lower + upper, upper - lower], [upper - lower, lower + upper]])
+
+
+def _sides(blocks: Sequence[Block]) -> np.ndarray:
+    return np.repeat([int(block.on_width) for block in blocks], [block.size for block in blocks])
+
+
+def loss_curvature(blocks: Sequence[Block], rated_gram: Arrow, row_curvature: Floats) -> Arrow:
+    dense = _sides(blocks)[: len(rated_gram.dense)]
+    last = int(blocks[-1].on_width)
+    return Arrow(
+        dense=rated_gram.dense * row_curvature[np.ix_(dense, dense)],
+        cross=rated_gram.cross * row_curvature[last, dense],
+        levels=rated_gram.levels * row_curvature[last, last],
+    )
+
+
+def shift_towards(blocks: Sequence[Block], colouring: Colouring, forces: Floats) -> Floats:
+    """How far the guide's mean moves under ``forces`` (2, rows) on each row's midpoint and half-width."""
+    information = np.concatenate([moments([block], forces[int(block.on_width)]) for block in blocks])
+    return np.asarray(colouring.solve(information))
+
+
+def guide(blocks: Sequence[Block], curvature: Arrow, colouring: Colouring, has_sampled_scales: bool) -> Guide:
+    variates = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(colouring.dense)))
+    moves = by_block(blocks, colouring.of_dense(variates))
+    squares = sum(side_values(blocks, moves, on_width=on_width) ** 2 for on_width in (False, True))
+    last = blocks[-1]
+    group_sd = np.zeros(0)
+    if last.level is not None:
+        group_sd = np.linalg.norm(each_level(colouring.levels.mT[last.level], last.columns.T), axis=1)
+    return Guide(
+        colouring=None if has_sampled_scales else colouring,
+        curvature=curvature if has_sampled_scales else None,
+        dense_sd=np.sqrt(np.mean(squares, axis=0)),
+        group_sd=group_sd,
+    )

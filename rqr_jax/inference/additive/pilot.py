@@ -1,0 +1,91 @@
+"""The additive location–scale pilot: ``y ~ N(mean, exp(2·log scale))``, where both are sums of penalized blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rqr_jax.core.arrays import Floats
+from rqr_jax.inference.additive.design import Designs
+from rqr_jax.inference.additive.penalized import PenalizedFit, Spreads
+from rqr_jax.inference.pilot.noise import Noise, residual_unit
+from rqr_jax.storage.records import storable
+
+_MOST_STEPS = 30
+_TOLERANCE = 0.02
+_MEAN_FREEDOM = 0.5
+_SCALE_FREEDOM = 0.1
+_FIRST_GROUP_SD = 0.3
+# Every residual counts as at least this share of the mean scale, so that rows with no noise get a finite rate.
+_LEAST_RESIDUAL = 0.03
+_MOST_STANDARDIZED_RESIDUAL = 4.0
+# Beyond the fitted rows, the scale may pass their least and greatest by this factor.
+_MOST_EXTRAPOLATION = np.array([1.0, 3.0])
+
+
+@storable("pilot-scale")
+class PilotScale(NamedTuple):
+    """The noise's scale is ``exp(values + shift)``, within ``bounds``. Its mean over the fitted rows is 1."""
+
+    coefficients: Floats
+    shift: float
+    bounds: Floats
+
+    def of(self, values: Floats) -> Floats:
+        return np.exp(np.clip(values + self.shift, *self.bounds))
+
+
+class AdditivePilot:
+    """Rows where ``y`` is NaN are not fitted. The mean is in multiples of ``unit``, less ``level``.
+
+    Attributes:
+        centre, scale: of every row. The scale's mean over the fitted rows is 1.
+        noise: the law of the residuals over their scale.
+    """
+
+    def __init__(self, designs: Designs, y: Floats, coverage: float, has_level: bool) -> None:
+        mean_design, scale_design = designs
+        observed = ~np.isnan(y)
+        self.level = float(y[observed].mean()) if has_level else 0.0
+        self.unit = residual_unit(float(np.sqrt(np.mean((y[observed] - self.level) ** 2))), y[observed])
+        standardized = np.where(observed, (y - self.level) / self.unit, 0)
+
+        mean_spreads = Spreads.first_guess(mean_design, _FIRST_GROUP_SD)
+        scale_spreads = Spreads.first_guess(scale_design, _FIRST_GROUP_SD)
+        logs = np.zeros(len(y))
+        is_even = True
+        for _ in range(_MOST_STEPS):
+            mean = PenalizedFit(mean_design, standardized, observed * np.exp(-2 * logs), mean_spreads, _MEAN_FREEDOM)
+            mean_spreads = mean.spreads
+            residuals = standardized - mean_design.values(mean.coefficients)
+            if is_even:
+                # The scale's shape waits for its size, which can start orders of magnitude too large.
+                spare = max(observed.sum() - mean.freedom.sum(), 0.1 * observed.sum())
+                log_sd = np.log(max(residuals[observed] @ residuals[observed] / spare, 1e-10)) / 2
+                is_even = abs(log_sd - logs[0]) > 0.2
+                logs = np.full(len(y), log_sd)
+                if is_even:
+                    continue
+            squares = residuals**2 + mean.variances() + (_LEAST_RESIDUAL * np.exp(logs[observed]).mean()) ** 2
+            # A scoring step for a normal law's log deviation. Heavy tails make it less sure, and so shrink it more.
+            rises = (np.minimum(np.maximum(squares, 1e-10) * np.exp(-2 * logs), _MOST_STANDARDIZED_RESIDUAL**2) - 1) / 2
+            weight = 1 / max(np.mean(rises[observed] ** 2), 0.5)
+            working = logs - log_sd + rises
+            scale = PenalizedFit(scale_design, working, weight * observed, scale_spreads, _SCALE_FREEDOM)
+            scale_spreads = scale.spreads
+            values = scale_design.values(scale.coefficients)
+            new_logs = log_sd + np.clip(values, values[observed].min(), values[observed].max())
+            change = np.abs(new_logs - logs)[observed].max()
+            logs = new_logs
+            if max(change, mean.change / 2) < _TOLERANCE:
+                break
+
+        self.mean_fit = mean
+        self.scale_fit = scale
+        shift = -float(np.log(np.exp(values[observed]).mean()))
+        fitted_range = np.array([values[observed].min(), values[observed].max()]) + shift
+        bounds = fitted_range + np.log(_MOST_EXTRAPOLATION) * [-1, 1]
+        self.log_scale = PilotScale(coefficients=scale.coefficients, shift=shift, bounds=bounds)
+        self.scale = self.log_scale.of(values)
+        self.centre = self.level + self.unit * mean_design.values(mean.coefficients)
+        parameters = min(mean.freedom.sum(), 0.9 * observed.sum())
+        self.noise = Noise((y / self.scale)[observed], (self.centre / self.scale)[observed], parameters, coverage)

@@ -1,0 +1,1 @@
+"""From a formula and a frame to frozen terms, and from those to columns."""
