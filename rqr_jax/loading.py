@@ -8,10 +8,13 @@ from rqr_jax.storage import archive
 from rqr_jax.storage.atomic import FilePath
 from rqr_jax.tabular.model import TableModel
 from rqr_jax.tabular.regressor import IntervalRegressor
+from rqr_jax.zoo.posterior import ModelPosterior
 from rqr_jax.zoo.reservoir import EchoState, Reservoir
 
 
-def load(path: FilePath) -> IntervalRegressor | IntervalForecaster | EchoState | StaticPosterior | DynamicPosterior:
+def load(
+    path: FilePath,
+) -> IntervalRegressor | IntervalForecaster | EchoState | StaticPosterior | DynamicPosterior | ModelPosterior:
     """The estimator or `Posterior` saved at ``path``. No code in the file is run."""
     content = archive.read(path)
     if isinstance(content, TableModel):
@@ -20,7 +23,7 @@ def load(path: FilePath) -> IntervalRegressor | IntervalForecaster | EchoState |
         return IntervalForecaster._restored(content)
     if isinstance(content, Reservoir):
         return EchoState._restored(content)
-    if not isinstance(content, StaticPosterior | DynamicPosterior):
+    if not isinstance(content, StaticPosterior | DynamicPosterior | ModelPosterior):
         raise ValueError(
             f"{path} holds no estimator or posterior. If it is a checkpoint, repeat the call that made it."
         )

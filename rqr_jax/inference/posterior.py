@@ -136,7 +136,7 @@ class Posterior(ABC):
     def _row_labels(self) -> dict[str, np.ndarray]:
         return {}
 
-    def _by_row(self, variables: Mapping[str, Floats], X: object, *dims: str) -> "xr.Dataset":
+    def _by_row(self, variables: Mapping[str, np.ndarray], X: object, *dims: str) -> "xr.Dataset":
         import xarray as xr
 
         labels = {"row": X.index.to_numpy()} if hasattr(X, "iloc") and hasattr(X, "index") else self._row_labels()
@@ -163,8 +163,6 @@ class Posterior(ABC):
         ``lower``, ``upper``, ``midpoint`` and ``width`` are posterior means. Each end also has a deviation
         and a central credible band, such as ``lower_sd``, ``lower_low`` and ``lower_high``; a mode has neither.
         """
-        if not 0 < credibility < 1:
-            raise ValueError(f"credibility must lie strictly between 0 and 1; got {credibility!r}.")
         summaries = self._roots(X, adjust).summaries(credibility)
         if self.method == "map":
             summaries = {name: summaries[name] for name in (*ENDS, "midpoint", "width")}
@@ -220,8 +218,14 @@ class Posterior(ABC):
         """
         from rqr_jax.inference import splits, validation  # They load pandas, which a mode does without.
 
-        request = splits.SplitRequest(folds=folds, clusters=clusters, origins=origins, horizon=horizon, seed=seed)
+        request = splits.SplitRequest(
+            folds=folds, clusters=self._clusters(clusters), origins=origins, horizon=horizon, seed=seed
+        )
         return validation.cross_validation_table(self, request)
+
+    def _clusters(self, given: ArrayLike | None) -> ArrayLike | None:
+        """Each row's label, for a posterior that knows its columns by name."""
+        return given
 
     def _counted_responses(self) -> Floats:
         """NaN where a row was left out."""

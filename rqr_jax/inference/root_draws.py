@@ -1,6 +1,6 @@
 """Draws of both roots at many rows, which are summarized a few rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -75,23 +75,34 @@ class RootDraws(NamedTuple):
         on_every_core(summarize, self._places())
         return moments
 
-    def summaries(self, credibility: float) -> dict[str, Floats]:
-        """The variables of `Posterior.interval`, each shaped (members, rows)."""
+    def _summaries(
+        self, pair_at: Callable[[int, RowSelection], Iterable[Floats]], names: Sequence[str], credibility: float
+    ) -> dict[str, Floats]:
+        if not 0 < credibility < 1:
+            raise ValueError(f"credibility must lie strictly between 0 and 1; got {credibility!r}.")
         band = np.array([1 - credibility, 1 + credibility]) / 2
-        means = {end: self._by_row() for end in ENDS}
-        spreads = {f"{end}_{name}": self._by_row() for end in ENDS for name in ("sd", "low", "high")}
+        means = {name: self._by_row() for name in names}
+        spreads = {f"{name}_{figure}": self._by_row() for name in names for figure in ("sd", "low", "high")}
 
         def summarize(place: _Place) -> None:
-            for end, values in zip(ENDS, self.ends(*place), strict=True):
+            for name, values in zip(names, pair_at(*place), strict=True):
                 values = np.ascontiguousarray(values.reshape(-1, values.shape[-1]).T)
-                means[end][place] = values.mean(1)
-                spreads[f"{end}_sd"][place] = values.std(1)
-                spreads[f"{end}_low"][place], spreads[f"{end}_high"][place] = _sorted_quantiles(values, band)
+                means[name][place] = values.mean(1)
+                spreads[f"{name}_sd"][place] = values.std(1)
+                spreads[f"{name}_low"][place], spreads[f"{name}_high"][place] = _sorted_quantiles(values, band)
 
         on_every_core(summarize, self._places())
-        means["midpoint"] = (means["lower"] + means["upper"]) / 2
-        means["width"] = means["upper"] - means["lower"]
         return means | spreads
+
+    def summaries(self, credibility: float) -> dict[str, Floats]:
+        """The variables of `Posterior.interval`, each shaped (members, rows)."""
+        found = self._summaries(self.ends, ENDS, credibility)
+        lower, upper = (found[end] for end in ENDS)
+        return {"lower": lower, "upper": upper, "midpoint": (lower + upper) / 2, "width": upper - lower} | found
+
+    def pair_summaries(self, names: Sequence[str], credibility: float) -> dict[str, Floats]:
+        """For draws of two quantities with these ``names``, which are not roots and so are not put in order."""
+        return self._summaries(lambda member, rows: np.moveaxis(self.at(member, rows), -2, 0), names, credibility)
 
     def losses(self, y: Floats, coverage: float) -> Losses:
         losses = Losses(per_draw=np.zeros(self.shape), per_row=self._by_row())

@@ -23,6 +23,8 @@ class Splits(NamedTuple):
 
 def _codes(name: str, labels: ArrayLike, rows: int) -> Indices:
     values = np.asarray(labels)
+    if isinstance(labels, str):
+        raise ValueError(f"No formula here reads a column {labels!r}. Pass each row's label as {name}=.")
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one label per row ({rows}); got shape {values.shape}.")
     codes, _ = pd.factorize(values)

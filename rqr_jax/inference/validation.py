@@ -91,6 +91,8 @@ def compare(
     ['line', 'flat']
     """
     _check_comparable(posteriors)
+    for posterior in posteriors.values():
+        clusters = posterior._clusters(clusters)
     request = SplitRequest(folds=folds, clusters=clusters, origins=origins, horizon=horizon, seed=seed)
     observed = ~np.isnan(next(iter(posteriors.values()))._counted_responses())
     splits = request.splits(observed, all(posterior._is_series for posterior in posteriors.values()))

@@ -23,6 +23,14 @@ def _is_listing_sites() -> bool:
     return getattr(active[1], "substitute_fn", None) is infer.init_to_sample
 
 
+def density_term(name: str, log_density: ArrayLike) -> None:
+    """``numpyro.factor``, which ArviZ does not take for a likelihood."""
+    import numpyro  # Slow to load, and the other kernels do without it.
+
+    if not _is_listing_sites():
+        numpyro.factor(name, log_density)
+
+
 def factor(
     name: str,
     y: ArrayLike,
@@ -46,8 +54,6 @@ def factor(
     >>> list(numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace(jnp.arange(5.0)))
     ['roots', 'rqr']
     """
-    import numpyro  # Slow to load, and the other kernels do without it.
-
     if not is_traced(y):
         y = as_finite("y", y, allow_missing=True).astype(jnp.result_type(jnp.asarray(y), 1.0))
     if not is_traced(tilt):
@@ -60,5 +66,4 @@ def factor(
         shape = np.shape(value)
         if len(shape) > len(rows) or any(a not in (1, b) for a, b in zip(shape[::-1], rows[::-1], strict=False)):
             raise ValueError(f"{label} must be a number or one value per row of y {rows}; got shape {shape}.")
-    if not _is_listing_sites():
-        numpyro.factor(name, -jnp.asarray(rate) * loss(y, root1, root2, coverage, tilt))
+    density_term(name, -jnp.asarray(rate) * loss(y, root1, root2, coverage, tilt))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rqr_jax import population
-from rqr_jax.core.arrays import Floats
+from rqr_jax.core.arrays import Floats, Mask
 from rqr_jax.core.checks import PLACEMENTS, as_finite, one_or_each
 from rqr_jax.inference.posterior import Posterior
 from rqr_jax.population.windows import LawLike
@@ -35,14 +35,29 @@ def legend_above(ax: "Axes", columns: int = 4) -> None:
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, scatterpoints=3)
 
 
-def draw_responses(ax: "Axes", x: np.ndarray, y: Floats, lower: Floats, upper: Floats) -> None:
-    outside = (y < lower) | (y > upper)
+def draw_responses(ax: "Axes", x: np.ndarray, y: Floats, outside: Mask) -> None:
     size = float(np.clip(4000 / len(y), 2, 12))
     ax.scatter(x[~outside], y[~outside], size, "0.25", linewidths=0, label="inside", zorder=3)
     ax.scatter(x[outside], y[outside], 1.5 * size, "C3", linewidths=0, label="outside", zorder=3)
 
 
-def _member(interval: "xr.Dataset", **wanted: float | None) -> "xr.Dataset":
+def draw_ends(
+    ax: "Axes", x: np.ndarray, interval: "xr.Dataset", colour: str, label: str, band_label: str | None
+) -> None:
+    ax.fill_between(x, interval.lower, interval.upper, color=colour, alpha=0.15, linewidth=0, label=label)
+    for end, own_label in {"lower": band_label, "upper": None}.items():
+        ax.plot(x, interval[end], color=colour, linewidth=1)
+        if f"{end}_low" in interval:
+            band = interval[f"{end}_low"], interval[f"{end}_high"]
+            ax.fill_between(x, *band, color=colour, alpha=0.4, linewidth=0, label=own_label)
+
+
+def plain_text(text: object) -> str:
+    """Matplotlib would read text between two dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def grid_member(interval: "xr.Dataset", **wanted: float | None) -> "xr.Dataset":
     for name, value in wanted.items():
         if name in interval.dims:
             if value is None:
@@ -65,7 +80,7 @@ def plot_band(
     Rows go in their own order, or by ``x``, which has one value per row. For a grid, ``tilt`` and ``rate`` pick the
     nearest member.
     """
-    interval = _member(post.interval(credibility=credibility), tilt=tilt, rate=rate)
+    interval = grid_member(post.interval(credibility=credibility), tilt=tilt, rate=rate)
     y = post.targets.y
     places = interval.row.values if x is None else one_or_each("x", as_finite("x", x), len(y))
     order = np.argsort(places, kind="stable")
@@ -73,13 +88,9 @@ def plot_band(
     places = places[order]
     ax = ax or new_axes(10, 4)
     name = f"{100 * post.coverage:g}% interval" + ("" if post.exact else " (not exact)")
-    ax.fill_between(places, interval.lower, interval.upper, color="C0", alpha=0.15, linewidth=0, label=name)
-    for end, label in {"lower": f"{100 * credibility:g}% credible band of each end", "upper": None}.items():
-        ax.plot(places, interval[end], color="C0", linewidth=1)
-        if f"{end}_low" in interval:
-            band = interval[f"{end}_low"], interval[f"{end}_high"]
-            ax.fill_between(places, *band, color="C0", alpha=0.4, linewidth=0, label=label)
-    draw_responses(ax, places, y[order], interval.lower.values, interval.upper.values)
+    draw_ends(ax, places, interval, "C0", name, band_label=f"{100 * credibility:g}% credible band of each end")
+    y = y[order]
+    draw_responses(ax, places, y, (y < interval.lower.values) | (y > interval.upper.values))
     ax.margins(x=0)
     ax.set(xlabel=getattr(x, "name", None) or "")
     legend_above(ax)
@@ -105,9 +116,9 @@ def _law_path(dist: LawLike, coverage: float) -> _TiltPath:
 def _grid_path(post: Posterior, X: ArrayLike | None, rate: float | None) -> _TiltPath:
     if post.targets.tilt_labels is None:
         raise ValueError("A tilt path needs a grid. Fit with tilts=[...].")
-    fitted = _member(post.interval(), rate=rate).sortby("tilt")
-    shown = (fitted if X is None else _member(post.interval(X), rate=rate).sortby("tilt")).mean("row")
-    residuals = post.targets.y - _member(fitted, tilt=0.0).midpoint.values
+    fitted = grid_member(post.interval(), rate=rate).sortby("tilt")
+    shown = (fitted if X is None else grid_member(post.interval(X), rate=rate).sortby("tilt")).mean("row")
+    residuals = post.targets.y - grid_member(fitted, tilt=0.0).midpoint.values
     skewness = population.skewness(residuals)
     sd = float(np.nanstd(residuals))
     anchors = {name: sd * population.cornish_fisher_tilt(skewness, post.coverage, name) for name in PLACEMENTS}

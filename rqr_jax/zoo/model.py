@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 
+from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.core.checks import check_choice, check_coverage
 from rqr_jax.data.frames import TableLike
 from rqr_jax.inference.additive.methods import METHODS, AdditiveProblem, AdditiveRun
-from rqr_jax.inference.additive.plan import AdditivePlanner
+from rqr_jax.inference.additive.plan import AdditivePlanner, Choices
 from rqr_jax.inference.additive.sites import additive_model
 from rqr_jax.inference.fitting import DEFAULT_DRAWS, Latitude, checked_fit
 from rqr_jax.inference.rates import LearnedRate
@@ -30,6 +31,8 @@ SCALES = ("pilot", "sampled")
 
 # The guide is known beforehand, so the fast sampler has only two step sizes to tune.
 _HMC_WARMUP = 100
+# Past this many rows a draw is dear, and half as many still pass the checks.
+_MANY_ROWS = 50_000
 
 
 class Model:
@@ -44,6 +47,8 @@ class Model:
         width: the terms of the log half-width, such as ``"s(age)"``, or ``"1"`` for an even width. By default they
             are the formula's, less its groups. Each is shrunk towards none.
         scales: the prior deviations of the midpoint's smooths and groups: the "pilot"'s, or "sampled".
+        anchor: whether the midpoint's prior includes a share of the Gaussian pilot's likelihood. That steadies small
+            groups, and fades as the rows outnumber the coefficients.
 
     >>> import pandas as pd
     >>> x = np.linspace(0, 3, 500)
@@ -53,14 +58,26 @@ class Model:
     """
 
     def __init__(
-        self, formula: str, data: TableLike, coverage: float = 0.9, *, width: str | None = None, scales: str = "pilot"
+        self,
+        formula: str,
+        data: TableLike,
+        coverage: float = 0.9,
+        *,
+        width: str | None = None,
+        scales: str = "pilot",
+        anchor: bool = True,
     ) -> None:
         self.coverage = check_coverage(coverage)
         is_sampled = check_choice("scales", scales, SCALES) == "sampled"
         with blas_threads_for(0):
             self._rows, self._y = FormulaRows.fit(formula, width, data)
-            has_level = self._rows.midpoint.has_intercept
-            self._planner = AdditivePlanner(self._rows.designs, self._y, self.coverage, has_level, is_sampled)
+            choices = Choices(
+                coverage=self.coverage,
+                has_level=self._rows.midpoint.has_intercept,
+                samples_scales=is_sampled,
+                is_anchored=bool(anchor),
+            )
+            self._planner = AdditivePlanner(self._rows.designs, self._y, choices)
         self._sites = sites_of(self._rows)
 
     def _problem(self, request: Request, restraint: Restraint) -> AdditiveProblem:
@@ -77,12 +94,12 @@ class Model:
         unit = problem.plan.unit
         target = problem.member_target(0, prepare=np.asarray)
         if is_traced(tilt):
-            shape = 1.0 if np.ndim(tilt) else problem.targets.tilt_scale
+            shape = 1.0 if np.ndim(tilt) else problem.plan.prior.scale(problem.designs)
             target = target._replace(tilt=jnp.asarray(tilt) * shape / unit)
-        roots = additive_model(*jax.tree.map(jnp.asarray, (problem.roots, target)), self._sites)
-        return problem.pilot_roots.centre + unit * roots
+        roots, target = jax.tree.map(jnp.asarray, (problem.roots, target))
+        return unit * additive_model(roots, target, self._sites) + problem.pilot_roots.centre
 
-    def endpoints(self, samples: Mapping[str, ArrayLike], tilt: ArrayLike = 0.0) -> np.ndarray:
+    def endpoints(self, samples: Mapping[str, NumpyOrJax], tilt: ArrayLike = 0.0) -> np.ndarray:
         """The lower and upper ends (..., 2, rows) from ``mcmc.get_samples()``, for a run at this ``tilt``."""
         from numpyro import handlers  # Slow to load, and the fast sampler does without it.
 
@@ -115,7 +132,8 @@ class Model:
         method = "hmc" if check_choice("method", method, METHODS) == "auto" else method
         warmup = _HMC_WARMUP if warmup is None and method == "hmc" else warmup
         schedule = Schedule.checked(chains=chains, warmup=warmup, thin=thin, seed=seed, dtype=dtype)
-        count = schedule.checked_draws(DEFAULT_DRAWS if draws is None else draws)
+        usual_draws = DEFAULT_DRAWS // 2 if len(self._y) > _MANY_ROWS else DEFAULT_DRAWS
+        count = schedule.checked_draws(usual_draws if draws is None else draws)
         request = Request.checked(tilt, tilts, rate, rates, len(self._y), method)
 
         def run(restraint: Restraint, method: str) -> ModelPosterior:

@@ -41,7 +41,7 @@ class Designs(NamedTuple):
     width: Design
 
     def at(self, rows: RowSelection) -> Self:
-        return self._make(design.at(rows) for design in self)
+        return self._replace(midpoint=self.midpoint.at(rows), width=self.width.at(rows))
 
     @property
     def block_order(self) -> list[int]:

@@ -1,15 +1,16 @@
 """A Gaussian near the posterior of additive roots, from the law of the pilot's residuals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
-from rqr_jax.inference.additive.gram import moments
+from rqr_jax.inference.additive.gram import gram, moments
 from rqr_jax.inference.pilot.noise import Noise
 from rqr_jax.kernels.additive.arrow import Arrow, Colouring, each_level
 from rqr_jax.kernels.additive.blocks import Block, by_block, side_values
-from rqr_jax.kernels.additive.roots import Guide
+from rqr_jax.kernels.additive.roots import AdditiveRoots, Guide
 from rqr_jax.population.anchors import normal_edge
 
 _BANDWIDTH = 0.25
@@ -32,7 +33,8 @@ def _sides(blocks: Sequence[Block]) -> np.ndarray:
     return np.repeat([int(block.on_width) for block in blocks], [block.size for block in blocks])
 
 
-def loss_curvature(blocks: Sequence[Block], rated_gram: Arrow, row_curvature: Floats) -> Arrow:
+def by_sides(blocks: Sequence[Block], rated_gram: Arrow, row_curvature: Floats) -> Arrow:
+    """The curvature by the coefficients, where a row's by its midpoint and half-width is its rate times this (2, 2)."""
     dense = _sides(blocks)[: len(rated_gram.dense)]
     last = int(blocks[-1].on_width)
     return Arrow(
@@ -40,6 +42,12 @@ def loss_curvature(blocks: Sequence[Block], rated_gram: Arrow, row_curvature: Fl
         cross=rated_gram.cross * row_curvature[last, dense],
         levels=rated_gram.levels * row_curvature[last, last],
     )
+
+
+def anchor_curvature(roots: AdditiveRoots) -> Arrow:
+    first, *others = roots.blocks
+    blocks = [replace(first, columns=np.vstack([first.columns[:-1], -roots.anchor.column])), *others]
+    return by_sides(blocks, gram(blocks, np.asarray(roots.anchor.precision)), np.diag([1.0, 0.0]))
 
 
 def shift_towards(blocks: Sequence[Block], colouring: Colouring, forces: Floats) -> Floats:

@@ -13,7 +13,7 @@ from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.core.target import Target
 from rqr_jax.inference.additive.design import Designs
 from rqr_jax.inference.additive.gram import gram
-from rqr_jax.inference.additive.guide import guide, loss_curvature, shift_towards
+from rqr_jax.inference.additive.guide import anchor_curvature, by_sides, guide, shift_towards
 from rqr_jax.inference.additive.plan import Plan
 from rqr_jax.inference.additive.prior import PilotRoots
 from rqr_jax.inference.additive.samplers import AdditiveModel, additive_sampler
@@ -25,6 +25,7 @@ from rqr_jax.inference.runner.programs import Inputs, OwnModel, Sampler, by_memb
 from rqr_jax.inference.runner.sampling import extend_chains, start_chains
 from rqr_jax.inference.runner.schedule import Schedule
 from rqr_jax.inference.targets import Targets
+from rqr_jax.kernels.additive.anchor import Anchor
 from rqr_jax.kernels.additive.arrow import Arrow
 from rqr_jax.kernels.additive.roots import AdditiveRoots, Guide
 from rqr_jax.runtime.kernel_arrays import on_device, pad_rows
@@ -56,16 +57,20 @@ class AdditiveProblem:
     def roots(self) -> AdditiveRoots:
         pilot = self.pilot_roots
         unit = self.plan.unit
+        scale = pilot.half_width / self.plan.prior.half_width
+        precision = self.plan.prior.anchor_share * (self.targets.weights > 0) / scale**2
         return AdditiveRoots(
             blocks=tuple(replace(block, columns=block.columns / unit) for block in pilot.blocks),
             origin=self.plan.prior.origin(self.designs),
             half_width=pilot.half_width / unit,
+            anchor=Anchor(precision=precision, column=pilot.half_width / unit),
             scales=self.plan.scales,
         )
 
     def padded_roots(self) -> AdditiveRoots:
         roots = self.roots
-        return roots._replace(blocks=jax.tree.map(pad_rows, roots.blocks), half_width=pad_rows(roots.half_width))
+        blocks, half_width, anchor = jax.tree.map(pad_rows, (roots.blocks, roots.half_width, roots.anchor))
+        return roots._replace(blocks=blocks, half_width=half_width, anchor=anchor)
 
     def member_target(self, member: int, prepare: Callable[[np.ndarray], np.ndarray]) -> Target:
         target = self.targets.take(np.array([member])).for_kernels(self.pilot_roots.centre, self.plan.unit, prepare)
@@ -75,11 +80,16 @@ class AdditiveProblem:
     def _rated_gram(self) -> Arrow:
         return gram(self.roots.blocks, self.targets.weights * self.plan.unit**2)
 
+    @cached_property
+    def _anchor_curvature(self) -> Arrow:
+        return anchor_curvature(self.roots)
+
     def member(self, member: int) -> _Member:
         roots = self.roots
         plan = self.plan
         row_curvature = plan.curvature[member] * self.targets.rate_factors[member]
-        curvature = loss_curvature(roots.blocks, self._rated_gram, row_curvature)
+        of_loss = by_sides(roots.blocks, self._rated_gram, row_curvature)
+        curvature = jax.tree.map(np.add, of_loss, self._anchor_curvature)
         colouring = curvature.plus_diagonal(np.ones(len(roots.origin))).colouring()
         ends = plan.ends[member]
         shares = np.array([ends.mean(), np.ptp(ends) / 2 - plan.prior.half_width]) / plan.prior.half_width
@@ -87,8 +97,10 @@ class AdditiveProblem:
         own = guide(roots.blocks, curvature, colouring, has_sampled_scales=plan.scales is not None)
         return _Member(
             target=self.member_target(member, pad_rows),
-            guide=own._replace(dense_sd=pad_rows(own.dense_sd), group_sd=pad_rows(own.group_sd)),
-            start=roots.origin + shift_towards(roots.blocks, colouring, forces),
+            guide=own._replace(
+                dense_sd=pad_rows(np.asarray(own.dense_sd)), group_sd=pad_rows(np.asarray(own.group_sd))
+            ),
+            start=np.asarray(roots.origin) + shift_towards(roots.blocks, colouring, forces),
         )
 
 

@@ -27,6 +27,11 @@ class Spreads(NamedTuple):
     sd: Floats
     factors: tuple[Floats, ...]
 
+    def group_sizes(self, design: Design) -> list[float]:
+        """The prior deviation of what each block of groups adds at a typical row."""
+        pairs = zip(design.blocks[1:], self.factors, strict=True)
+        return [float(np.linalg.norm(moment_factor(block).T @ factor)) for block, factor in pairs]
+
     @classmethod
     def first_guess(cls, design: Design, group_sd: float) -> "Spreads":
         factors = (group_sd * np.linalg.inv(moment_factor(block)).T for block in design.blocks[1:])
@@ -108,10 +113,15 @@ class PenalizedFit:
         freedom = np.bincount(penalty, self.freedom[: len(sd)][is_learned]) + 1e-9
         ratios = np.clip(np.sqrt(squares / freedom), 1 / _MOST_CHANGE, _MOST_CHANGE)
         sd[is_learned] = np.minimum(sd[is_learned] * ratios[penalty], _MOST_SD)
-        factors = tuple(map(self._updated_factor, design.blocks[1:], self.spreads.factors, grouped, self._group_freedom))
-        group_changes = [np.linalg.slogdet(np.linalg.solve(old, new))[1] for old, new in zip(self.spreads.factors, factors, strict=True)]
-        self.change = float(np.abs([*np.log(sd / self.spreads.sd), *group_changes]).max())
-        return Spreads(sd=sd, factors=factors)
+        changes = [*np.log(sd / self.spreads.sd)]
+        factors = []
+        for block, old, own, own_freedom in zip(
+            design.blocks[1:], self.spreads.factors, grouped, self._group_freedom, strict=True
+        ):
+            factors.append(self._updated_factor(block, old, np.asarray(own), own_freedom))
+            changes.append(np.linalg.slogdet(np.linalg.solve(old, factors[-1])).logabsdet)
+        self.change = float(np.abs(changes).max())
+        return Spreads(sd=sd, factors=tuple(factors))
 
     def _updated_factor(self, block: Block, factor: Floats, coefficients: Floats, freedom: Floats) -> Floats:
         """The update of a deviation, for matrices: ``ratio·freedom·ratio`` is the sum of the standardized squares."""

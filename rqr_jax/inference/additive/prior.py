@@ -11,7 +11,7 @@ import numpy as np
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.additive.design import NO_PENALTY, Design, Designs
-from rqr_jax.inference.additive.penalized import Spreads, moment_factor
+from rqr_jax.inference.additive.penalized import Spreads
 from rqr_jax.inference.additive.pilot import AdditivePilot, PilotScale
 from rqr_jax.kernels.additive.blocks import Block, by_block
 from rqr_jax.storage.records import storable
@@ -20,6 +20,12 @@ from rqr_jax.storage.records import storable
 _SIZE_SD = 0.25
 _SHAPE_SD = 0.15
 _OFFSET_SD = 0.5
+# After its terms' columns, the midpoint has a coefficient for the noise's scale, and one for the anchor's offset.
+OFFSETS = 2
+# At most, the anchor makes up what the loss's curvature falls short of a Gaussian likelihood's by.
+_ANCHOR_SHARE = 0.6
+# It has half of that where each row carries this many degrees of freedom, and fades as the rows grow.
+_HALVING_FREEDOM = 0.05
 
 
 class PilotRoots(NamedTuple):
@@ -46,7 +52,7 @@ def _width_spreads(design: Design, fitted: Spreads, stiffness: float) -> Spreads
     mean_squares = np.bincount(penalty, np.mean(design.blocks[0].columns[is_learned] ** 2, axis=1))
     sd = np.full(len(design.sd), _SIZE_SD)
     sd[is_learned] = each / np.sqrt(np.maximum(mean_squares, 1e-3))[penalty]
-    sizes = (np.linalg.norm(moment_factor(block).T @ own) for block, own in zip(design.blocks[1:], fitted.factors, strict=True))
+    sizes = fitted.group_sizes(design)
     factors = tuple(own * min(each / size, 1) for own, size in zip(fitted.factors, sizes, strict=True))
     return Spreads(sd=sd, factors=factors)
 
@@ -69,23 +75,28 @@ class AdditivePrior:
     width_spreads: Spreads
     new_width_factors: tuple[Floats, ...]
     scale_projection: Floats
+    anchor_share: float
 
     @classmethod
-    def of(cls, pilot: AdditivePilot, designs: Designs, stiffness: float) -> Self:
+    def of(cls, pilot: AdditivePilot, designs: Designs, stiffness: float, is_anchored: bool) -> Self:
         fitted = pilot.mean_fit.spreads
         is_free = designs.midpoint.penalty == NO_PENALTY
         free = designs.midpoint.blocks[0].columns[is_free]
         projection = np.zeros(len(is_free))
         projection[is_free], *_ = np.linalg.lstsq(free @ free.T, free @ pilot.scale)
+        freedom = float(pilot.noise.parameters / pilot.noise.rows)
         return cls(
             level=pilot.level,
             mean=pilot.unit * pilot.mean_fit.coefficients,
             log_scale=pilot.log_scale,
             half_width=float(pilot.noise.typical_window().half_width),
-            midpoint_spreads=Spreads(sd=pilot.unit * fitted.sd, factors=tuple(pilot.unit * own for own in fitted.factors)),
+            midpoint_spreads=Spreads(
+                sd=pilot.unit * fitted.sd, factors=tuple(pilot.unit * own for own in fitted.factors)
+            ),
             width_spreads=_width_spreads(designs.width, pilot.scale_fit.spreads, stiffness),
             new_width_factors=pilot.scale_fit.spreads.factors,
             scale_projection=projection,
+            anchor_share=is_anchored * _ANCHOR_SHARE * freedom / (freedom + _HALVING_FREEDOM),
         )
 
     def centre(self, designs: Designs) -> Floats:
@@ -99,7 +110,7 @@ class AdditivePrior:
         half_width = self.half_width * scale
         dense, *groups = _scaled_blocks(designs.midpoint, self.midpoint_spreads, 1.0)
         offset = _OFFSET_SD * self.half_width * (scale - self.scale_projection @ designs.midpoint.blocks[0].columns)
-        dense = replace(dense, columns=np.vstack([dense.columns, offset]))
+        dense = replace(dense, columns=np.vstack([dense.columns, offset, np.zeros_like(offset)]))
         blocks = (dense, *groups, *_scaled_blocks(designs.width, self.width_spreads, half_width))
         return PilotRoots(
             centre=self.centre(designs),
@@ -111,7 +122,7 @@ class AdditivePrior:
         """The position at which the roots are the pilot's."""
         dense, *groups = by_block(designs.midpoint.blocks, self.mean)
         spreads = self.midpoint_spreads
-        parts = [np.append(dense[0] / spreads.sd, 0)]
+        parts = [np.append(dense[0] / spreads.sd, np.zeros(OFFSETS))]
         parts += [np.linalg.solve(factor, own.T).T.ravel() for factor, own in zip(spreads.factors, groups, strict=True)]
         parts += [np.zeros(block.size) for block in designs.width.blocks]
         return np.concatenate([parts[place] for place in designs.block_order])

@@ -1,6 +1,7 @@
 """Each additive kernel in the form that the runner takes."""
 
 import math
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -37,7 +38,8 @@ def _hmc(model: AdditiveModel, target: Target) -> Kernel:
     return additive_hmc(model.roots, model.guide, target, model.warmup)
 
 
-class _Nuts(NamedTuple):
+@dataclass(frozen=True)
+class _Nuts:
     """NumPyro's NUTS on `additive_model`. Its position is every normal site, and then the logit of any scales."""
 
     sites: tuple[Site, ...]
@@ -72,7 +74,7 @@ def _record(model: AdditiveModel, state: AdditiveState | NutsState) -> AdditiveD
     if (prior := model.roots.scales) is None:
         return AdditiveDraws(position=state.position, diverging=state.diverging)
     normals, logits = jnp.split(state.position, [len(model.roots.origin)])
-    scales = prior.bound * jax.nn.sigmoid(logits)
+    scales = jax.nn.sigmoid(logits) * prior.bound
     return AdditiveDraws(position=normals * prior.deviations(scales), scales=scales, diverging=state.diverging)
 
 

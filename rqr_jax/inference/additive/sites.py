@@ -8,7 +8,7 @@ from jax import Array
 from rqr_jax.core.loss import both_roots
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.additive.roots import AdditiveRoots, Position
-from rqr_jax.kernels.factor import factor
+from rqr_jax.kernels.factor import density_term, factor
 
 SCALES_SITE = "scales"
 
@@ -35,6 +35,8 @@ def sampled_position(roots: AdditiveRoots, sites: tuple[Site, ...]) -> Position:
 
 def additive_model(roots: AdditiveRoots, target: Target, sites: tuple[Site, ...]) -> Array:
     """Gives both roots, shaped (2, rows)."""
-    lower, upper = values = jnp.asarray(both_roots(*roots.values(sampled_position(roots, sites))))
+    values = roots.values(sampled_position(roots, sites))
+    density_term("anchor", -roots.anchor.row_energies(target.y, values.midpoint, values.offset))
+    lower, upper = both = jnp.asarray(both_roots(values.midpoint, values.half_width))
     factor("rqr", target.y, lower, upper, target.coverage, target.tilt, rate=target.rate)
-    return values
+    return both

@@ -46,12 +46,13 @@ class Block:
 
     def by_level(self, values: PerRow) -> Array:
         """The sum of ``values`` over each level's rows."""
+        assert self.level is not None
         return jax.ops.segment_sum(values, self.level, self.levels, mode="promise_in_bounds")
 
     def totals(self, values: PerRow) -> Array:
         """The transpose of `values`, shaped (levels, columns). Autodiff's own would copy the columns at each call."""
         if self.level is None:
-            return (self.columns @ values)[None]
+            return jnp.matmul(self.columns, values)[None]
         return jnp.stack([self.by_level(row * values) for row in self.columns], axis=1)
 
 

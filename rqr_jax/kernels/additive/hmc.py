@@ -1,8 +1,8 @@
 """Exact HMC within Gibbs for additive roots, in the coordinates that make a Gaussian guide standard normal.
 
 One move takes the dense coefficients, and the groups' means with them. Another takes every level of the largest block
-of groups, each with a Metropolis step of its own, so that its steps do not shorten as the groups grow in number. A third
-takes each sampled scale, and the coefficients with it.
+of groups, each with a Metropolis step of its own, so that its steps do not shorten as the groups grow in number. A
+third takes each sampled scale, and the coefficients with it.
 """
 
 from collections.abc import Callable
@@ -19,18 +19,17 @@ from rqr_jax.core.latent import draw_rate_factor, standard_normal
 from rqr_jax.core.loss import both_roots
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.additive.arrow import Colouring, each_level
-from rqr_jax.kernels.additive.roots import AdditiveRoots, Guide, Position, Scales
+from rqr_jax.kernels.additive.roots import AdditiveRoots, Guide, Position, RowValues, Scales
 from rqr_jax.kernels.additive.scales import colouring_at, moved_scales
 from rqr_jax.kernels.base import Kernel, make_kernel
-from rqr_jax.kernels.midpoints import half_width_slopes, midpoint_slopes, row_energies
 from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, quarter_turn, tuned
 from rqr_jax.kernels.sweep import starting_rate_factor
 from rqr_jax.storage.records import storable
 
 _Tree = TypeVar("_Tree")
 
-# Each kink is spread over this many steps' movement of its row.
-_BLURRED_STEPS = 1.0
+# The posterior is wider than the guide where few rows lie near an end, so a flight is longer than a quarter turn.
+_STRETCH = 1.2
 
 
 @storable("tuned-step")
@@ -70,17 +69,19 @@ def _accepted_shift(
 ) -> tuple[Array, Scalar]:
     """A leapfrog flight from ``zero``, which is zero again where it is rejected; and the mean chance of accepting.
 
-    ``slope(shift, blur)`` is the energy's gradient, and ``rise(shift)`` the exact change in it.
+    ``slope(shift, blur)`` is the energy's gradient with its kinks spread over one step, and ``rise(shift)`` is the
+    exact change in it.
     """
     momentum_key, uniform_key = jax.random.split(key)
     uniforms = jax.random.uniform(uniform_key, (1 + zero[..., 0].size,), zero.dtype)
     turn = quarter_turn(step_size, uniforms[0])
-    blur = (_BLURRED_STEPS * turn.usual_size).astype(jnp.float32)
+    size = _STRETCH * turn.size
+    blur = (_STRETCH * turn.usual_size).astype(jnp.float32)
 
     def leap(_: Array, flight: _Flight) -> _Flight:
-        halfway = flight.shift + turn.size / 2 * flight.momentum
-        momentum = flight.momentum - turn.size * slope(halfway, blur)
-        return _Flight(shift=halfway + turn.size / 2 * momentum, momentum=momentum)
+        halfway = flight.shift + size / 2 * flight.momentum
+        momentum = flight.momentum - size * slope(halfway, blur)
+        return _Flight(shift=halfway + size / 2 * momentum, momentum=momentum)
 
     start = _Flight(shift=zero, momentum=standard_normal(momentum_key, zero))
     end = jax.lax.fori_loop(0, turn.steps, leap, start)
@@ -101,50 +102,49 @@ class _Conditional(NamedTuple):
     colouring: Colouring
 
     def moved_groups(
-        self, key: PRNGKeyArray, step_size: Scalar, position: Position, midpoint: PerRow, half_width: PerRow
-    ) -> tuple[Position, Scalar]:
+        self, key: PRNGKeyArray, step_size: Scalar, position: Position, values: RowValues
+    ) -> tuple[Position, RowValues, Scalar]:
         block = self.roots.blocks[-1]
         steering = self.steering.blocks[-1]
-        row_sd = _single(self.guide.group_sd)
         own = position[-block.size :].reshape(block.shape)
         precision = self.precision[-block.size :].reshape(block.shape)
         factors = self.colouring.levels
-        side_slopes = half_width_slopes if block.on_width else midpoint_slopes
 
-        def plus(values: PerRow) -> tuple[PerRow, PerRow]:
-            sides = (midpoint.astype(values.dtype), half_width.astype(values.dtype))
-            return (sides[0], sides[1] + values) if block.on_width else (sides[0] + values, sides[1])
+        def plus(values: RowValues, rise: PerRow) -> RowValues:
+            if block.on_width:
+                return values._replace(half_width=values.half_width + rise)
+            return values._replace(midpoint=values.midpoint + rise)
 
         def slope(shift: Array, blur: Scalar) -> Array:
             move = each_level(factors, shift)
-            slopes = side_slopes(_single(self.target), *plus(steering.values(_single(move))), blur * row_sd)
-            return each_level(factors.mT, steering.totals(slopes) + precision * (own + move))
+            moved = plus(_single(values), jnp.asarray(steering.values(_single(move))))
+            row_blur = blur * _single(self.guide.group_sd)
+            slopes = self.steering.row_slopes(_single(self.target), moved, row_blur, block.on_width)
+            return jnp.asarray(each_level(factors.mT, steering.totals(slopes) + precision * (own + move)))
 
         def rise(shift: Array) -> Array:
             move = each_level(factors, shift)
-            after = row_energies(self.target, *plus(block.values(move)))
-            of_loss = block.by_level(after - row_energies(self.target, midpoint, half_width))
-            return of_loss + jnp.sum(precision * move * (own + move / 2), axis=1)
+            after = self.roots.row_energies(self.target, plus(values, jnp.asarray(block.values(move))))
+            of_rows = block.by_level(after - self.roots.row_energies(self.target, values))
+            return of_rows + jnp.sum(precision * move * (own + move / 2), axis=1)
 
         shift, acceptance = _accepted_shift(key, step_size, jnp.zeros_like(own), slope, rise)
-        return position.at[-block.size :].add(each_level(factors, shift).ravel()), acceptance
+        move = each_level(factors, shift)
+        return position.at[-block.size :].add(move.ravel()), plus(values, jnp.asarray(block.values(move))), acceptance
 
     def moved_dense(
-        self, key: PRNGKeyArray, step_size: Scalar, position: Position, energies: PerRow
+        self, key: PRNGKeyArray, step_size: Scalar, position: Position, values: RowValues
     ) -> tuple[Position, Scalar]:
-        row_sd = _single(self.guide.dense_sd)
-
         def slope(shift: Array, blur: Scalar) -> Array:
             moved = position + self.colouring.of_dense(shift)
-            rows = (_single(self.target), *self.steering.values(moved), blur * row_sd)
-            by_side = {False: midpoint_slopes(*rows), True: half_width_slopes(*rows)}
-            of_loss = jnp.concat([block.totals(by_side[block.on_width]).ravel() for block in self.steering.blocks])
-            return self.colouring.to_dense(of_loss + self.precision * moved)
+            of_rows = self.steering.slopes(_single(self.target), moved, blur * _single(self.guide.dense_sd))
+            return jnp.asarray(self.colouring.to_dense(of_rows + self.precision * moved))
 
         def rise(shift: Array) -> Scalar:
             move = self.colouring.of_dense(shift)
-            of_loss = jnp.sum(row_energies(self.target, *self.roots.values(position + move)) - energies)
-            return of_loss + jnp.sum(self.precision * move * (position + move / 2))
+            after = self.roots.row_energies(self.target, self.roots.values(position + move))
+            of_rows = jnp.sum(after - self.roots.row_energies(self.target, values))
+            return of_rows + jnp.sum(self.precision * move * (position + move / 2))
 
         shift, acceptance = _accepted_shift(key, step_size, jnp.zeros_like(self.colouring.dense[0]), slope, rise)
         return position + self.colouring.of_dense(shift), acceptance
@@ -185,17 +185,20 @@ def additive_hmc(roots: AdditiveRoots, guide: Guide, target: Target, warmup: Arr
 
         position = state.position
         values = roots.values(position)
-        rate_factor = draw_rate_factor(rate_key, target, jnp.asarray(both_roots(*values)))
+        rate_factor = draw_rate_factor(rate_key, target, jnp.asarray(both_roots(values.midpoint, values.half_width)))
         rated = target.with_rate_factor(rate_factor)
         conditional = _Conditional(
-            roots=roots, steering=steering, guide=guide, target=rated, precision=precision, colouring=colouring_at(roots, guide, state.scales),
+            roots=roots,
+            steering=steering,
+            guide=guide,
+            target=rated,
+            precision=precision,
+            colouring=colouring_at(roots, guide, state.scales),
         )
         if has_groups:
-            position, acceptance = conditional.moved_groups(group_key, state.group_step.size, position, *values)
+            position, values, acceptance = conditional.moved_groups(group_key, state.group_step.size, position, values)
             state = state._replace(group_step=retuned(state.group_step, acceptance))
-            values = roots.values(position)
-        energies = row_energies(rated, *values)
-        position, acceptance = conditional.moved_dense(dense_key, state.dense_step.size, position, energies)
+        position, acceptance = conditional.moved_dense(dense_key, state.dense_step.size, position, values)
         dense_step = retuned(state.dense_step, acceptance)
         return state._replace(position=position, rate_factor=rate_factor, dense_step=dense_step), None
 

@@ -15,7 +15,6 @@ from rqr_jax.core.target import Target
 from rqr_jax.kernels.additive.arrow import Arrow, Colouring
 from rqr_jax.kernels.additive.roots import AdditiveRoots, Guide, Position, Scales
 from rqr_jax.kernels.base import select
-from rqr_jax.kernels.midpoints import row_energies
 
 _PROPOSALS = 3
 # The steps are log-uniform between these multiples of a scale's rough posterior deviation.
@@ -53,14 +52,15 @@ def moved_scales(
     def point(position: Position, scales: Scales, colouring: Colouring) -> _Point:
         deviations = prior.deviations(scales)
         of_prior = jnp.sum((position / deviations) ** 2 / 2 + jnp.log(deviations)) - jnp.log(scales).sum()
-        energy = row_energies(target, *roots.values(position)).sum() + of_prior - colouring.log_determinant
+        energy = roots.row_energies(target, roots.values(position)).sum() + of_prior - colouring.log_determinant
         return _Point(position=position, scales=scales, energy=jnp.where((scales < prior.bound).all(), energy, jnp.inf))
 
     def propose(current: _Point, item: tuple[Scales, Scalar]) -> tuple[_Point, None]:
         step, allowance = item
         scales = current.scales * jnp.exp(step)
         colouring = colouring_at(roots, guide, scales)
-        candidate = point(colouring.times(colouring.transposed_times(information) + variates), scales, colouring)
+        position = colouring.times(colouring.transposed_times(information) + variates)
+        candidate = point(jnp.asarray(position), scales, colouring)
         return select(candidate.energy < current.energy + allowance, candidate, current), None
 
     step_key, size_key, accept_key = jax.random.split(key, 3)

@@ -18,7 +18,7 @@ from rqr_jax.kernels.nuts import NutsState, nuts
 from rqr_jax.statespace.system import Shocks, States, System
 
 
-def _states(system: System, shocks: Shocks) -> States:
+def plain_states(system: System, shocks: Shocks) -> States:
     start, increments = system.unpack(shocks)
     # A plain scan, since a compact one cannot be differentiated.
     _, states = jax.lax.scan(system.advance, start, (system.times, increments))
@@ -36,7 +36,9 @@ def unpack(model: Paths, position: Array) -> DynamicState:
     shocks, logs = _split(model, position)
     scales = None if model.scale_prior is None else jnp.exp(logs)
     system = model.with_scales(scales).system
-    return DynamicState(shocks=shocks, states=jax.vmap(partial(_states, system))(shocks), last_W=None, scales=scales)
+    return DynamicState(
+        shocks=shocks, states=jax.vmap(partial(plain_states, system))(shocks), last_W=None, scales=scales
+    )
 
 
 def dynamic_nuts(model: Paths, target: Target, warmup: int = 500) -> Kernel[NutsState, None]:
@@ -68,7 +70,8 @@ def unpack_shared(model: Shared[Paths], position: Array) -> Shared[Path]:
     """A position has the midpoint's shocks in its first columns, and the half-width's in the rest."""
     both = jnp.split(position, [len(model.midpoint.system.m0)], axis=1)
     return Shared._make(
-        Path(shocks=shocks, states=_states(paths.system, shocks)) for paths, shocks in zip(model, both, strict=True)
+        Path(shocks=shocks, states=plain_states(paths.system, shocks))
+        for paths, shocks in zip(model, both, strict=True)
     )
 
 

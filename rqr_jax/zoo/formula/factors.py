@@ -1,5 +1,6 @@
 """The factors of a term, frozen at the fit. Each turns a table into one or two pieces of columns."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -221,12 +222,15 @@ def _category(written: Expression, table: Table, reference: Literal = None) -> C
     return Category(name=str(written), expression=expression, levels=tuple(levels))
 
 
+_BASES: dict[str, Callable[[Call, Table], Factor]] = {"s": _spline, "gp": _process, "poly": _polynomial}
+
+
 def fitted_factor(written: Expression, table: Table) -> Factor:
     if isinstance(written, Call):
         if is_call(written, "C"):
             return _category(_lone_argument(written), table, _options(written, "ref").get("ref"))
-        if fit := {"s": _spline, "gp": _process, "poly": _polynomial}.get(written.function):
-            return fit(written, table)
+        if written.function in _BASES:
+            return _BASES[written.function](written, table)
     if evaluated(frozen(written, table), table).levels is not None:
         return _category(written, table)
     expression, _ = _varying(written, table)

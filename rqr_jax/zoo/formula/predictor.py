@@ -79,16 +79,20 @@ class Predictor(NamedTuple):
     @property
     def names(self) -> list[str]:
         """Of every term but the intercept."""
-        return [term.name for term in (*self.terms[self.has_intercept :], *self.groups)]
+        return [term.name for term in self.terms[self.has_intercept :]] + [term.name for term in self.groups]
 
     def is_of(self, name: str) -> Mask:
         """Which dense columns came from the term of this name."""
         return np.array([term.name == name for term in self.terms])[self.owner]
 
-    def design(self, table: Table, without: tuple[str, ...] = ()) -> Design:
-        """A term that it is ``without`` is left at its mean over the fitted rows, which for groups is zero."""
+    def centred_columns(self, table: Table) -> Floats:
         columns = np.hstack([piece.columns for term in self.terms for piece in term.pieces(table)])
         columns -= self.means
+        return columns
+
+    def design(self, table: Table, without: tuple[str, ...] = ()) -> Design:
+        """A term that it is ``without`` is left at its mean over the fitted rows, which for groups is zero."""
+        columns = self.centred_columns(table)
         for name in without:
             columns[:, self.is_of(name)] = 0
         blocks = [Block(columns=self.transform.T @ columns.T, on_width=self.on_width)]

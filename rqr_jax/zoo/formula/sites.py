@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from rqr_jax.inference.additive.prior import OFFSETS
 from rqr_jax.inference.additive.sites import Site
 from rqr_jax.zoo.formula.predictor import Predictor
 from rqr_jax.zoo.formula.rows import FormulaRows
 
 WIDTH_PREFIX = "width: "
 
-_OFFSET_SITE = Site(name="offset by scale", shape=(1,))
+_OFFSET_SITE = Site(name="offsets", shape=(OFFSETS,))
 
 
 def _by_block(predictor: Predictor) -> list[list[Site]]:

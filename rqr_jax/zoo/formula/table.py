@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from rqr_jax.core.arrays import Floats, Indices, RowSelection
+from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
 from rqr_jax.data.columns import as_numbers, labels
 from rqr_jax.data.frames import TableLike, as_frame
 from rqr_jax.storage.records import storable
@@ -78,6 +78,9 @@ class Table(NamedTuple):
             if name not in frame:
                 raise ValueError(f"The formula reads {name!r}, which the data lack.{suggestion(name, frame.columns)}")
         return cls(rows=len(frame), columns={name: Column.of(frame[name]) for name in names})
+
+    def at(self, rows: Mask) -> Self:
+        return self._replace(rows=int(rows.sum()), columns={name: own.at(rows) for name, own in self.columns.items()})
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

@@ -62,7 +62,9 @@ def _expanded(factor: Expression) -> list[_Product]:
     if is_call(plain, "gp") or len(plain.arguments) == 1:
         return [(plain, *_by(factor))]
     if len(plain.arguments) != 2 or "period" in plain.options:
-        raise ValueError(f"{factor} must have one variable, or two and no period. Write a cyclic factor as s(x):s(z, period=...).")
+        raise ValueError(
+            f"{factor} must have one variable, or two and no period. For that, write s(x)*s(z, period=...)."
+        )
 
     def margins(knots: int) -> list[Call]:
         options: dict[str, Expression] = {"k": Constant(knots)} | plain.options
@@ -109,7 +111,7 @@ def fitted_terms(written: Sequence[WrittenTerm], table: Table) -> tuple[Term, ..
         for parts in product(*map(_expanded, term.factors)):
             owners.append(term.name)
             products.append(tuple(fitted_factor(factor, table) for part in parts for factor in part))
-    by_owner = defaultdict(list)
+    by_owner: dict[str, list[tuple[Factor, ...]]] = defaultdict(list)
     for owner, coded in zip(owners, _coded(products), strict=True):
         by_owner[owner] += coded
     return tuple(
@@ -119,16 +121,16 @@ def fitted_terms(written: Sequence[WrittenTerm], table: Table) -> tuple[Term, ..
     )
 
 
-def _combined(grouping: Sequence[Expression], table: Table) -> Column:
+def combined(given: Sequence[Column]) -> Column:
     """Each row's combination of levels, labelled as in a:b."""
-    columns = [evaluated(expression, table).categories() for expression in grouping]
+    columns = [column.categories() for column in given]
     if len(columns) == 1:
         return columns[0]
     codes = np.column_stack([column.values for column in columns])
     is_whole = (codes >= 0).all(1)
     distinct, places = np.unique(codes[is_whole], axis=0, return_inverse=True)
     names = [column._replace(values=own).shown() for column, own in zip(columns, distinct.T, strict=True)]
-    values = np.full(table.rows, -1)
+    values = np.full(len(codes), -1)
     values[is_whole] = places
     # A colon inside a label must not make two combinations one.
     labels = (":".join(str(name).replace(":", "::") for name in level) for level in zip(*names, strict=True))
@@ -157,11 +159,14 @@ class GroupTerm(NamedTuple):
     @classmethod
     def fit(cls, written: WrittenGroups, table: Table) -> Self:
         name = written.grouping.name
-        plain = (part.arguments[0] if isinstance(part, Call) and is_call(part, "C") else part for part in written.grouping.factors)
+        plain = (
+            part.arguments[0] if isinstance(part, Call) and is_call(part, "C") else part
+            for part in written.grouping.factors
+        )
         grouping = tuple(frozen(part, table) for part in plain)
         if not grouping:
             raise ValueError(f"{written.name} must name the column of groups after its bar.")
-        groups = _combined(grouping, table)
+        groups = combined([evaluated(part, table) for part in grouping])
         levels = groups.levels or ()
         if (groups.values < 0).any():
             raise missing_value(name, int(np.argmin(groups.values)))
@@ -187,6 +192,6 @@ class GroupTerm(NamedTuple):
         return tuple(dict.fromkeys(name for term in self.terms for name in term.variables))
 
     def rows(self, table: Table) -> GroupRows:
-        groups = _combined(self.grouping, table)
+        groups = combined([evaluated(part, table) for part in self.grouping])
         columns = np.vstack([piece.columns.T for term in self.terms for piece in term.pieces(table)])
         return GroupRows(columns=columns, level=groups.places_in(self.levels), label=groups.values)

@@ -1,0 +1,1 @@
+"""The NumPyro blocks of `rqr.zoo`."""
