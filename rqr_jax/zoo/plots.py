@@ -4,16 +4,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rqr_jax.core.arrays import Floats, Mask
+from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.inference.root_draws import ENDS
 from rqr_jax.reports.plots import draw_ends, draw_responses, legend_above, plain_text
-from rqr_jax.zoo.effects import Axis
+from rqr_jax.zoo.effects import Axis, MovedResponses
+from rqr_jax.zoo.formula.table import Table
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
 _END_COLOURS = {"lower": "C0", "upper": "C1"}
+# Red is kept for the responses outside the interval.
+_LEVEL_COLOURS = ("C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9")
+_BARS_WIDTH = 0.7
 _MOST_TICKS = 40
 _MOST_LEGEND_ENTRIES = 10
 
@@ -29,39 +33,56 @@ def _draw_bars(ax: "Axes", places: Floats, summaries: "xr.Dataset", end: str, co
     ax.plot(places, summaries[end], "o", color=colour, markersize=4 if len(places) <= _MOST_TICKS else 2, label=label)
 
 
-def draw_interval(
-    ax: "Axes", axes: list[Axis], interval: "xr.Dataset", x: np.ndarray, y: Floats, is_outside: Mask
-) -> None:
-    """Along the first axis, and for each level of any second. ``x`` and ``y`` are the responses to show."""
+def _nearest(axis: Axis, table: Table) -> Indices:
+    """Each row's place along the axis."""
+    ((name, column),) = axis.columns.items()
+    return np.searchsorted(column.values[:-1] + np.diff(column.values) / 2, table.columns[name].values)
+
+
+def draw_interval(ax: "Axes", axes: list[Axis], interval: "xr.Dataset", responses: MovedResponses) -> None:
+    """Along the first axis, and for each level of any second. A level's curve spans only its own responses."""
     first, *by = axes
-    levels = [interval.isel({by[0].name: level}) for level in range(len(by[0].labels))] if by else [interval]
-    for level, own in enumerate(levels):
-        # Red is for the responses outside.
-        colour = f"C{(0, 1, 2, 4, 5, 6, 8, 9)[level % 8]}"
-        label = plain_text(by[0].labels[level]) if by else f"{100 * interval.coverage:g}% interval"
+    count = len(by[0].labels) if by else 1
+    place = _nearest(first, responses.table)
+    level = _nearest(by[0], responses.table) if by else np.zeros_like(place)
+    bar_width = _BARS_WIDTH / count
+    shifts = bar_width * (np.arange(count) - (count - 1) / 2)
+    for shown in np.unique(level):
+        own = interval.isel({by[0].name: shown}) if by else interval
+        colour = _LEVEL_COLOURS[shown % len(_LEVEL_COLOURS)]
+        label = plain_text(by[0].labels[shown]) if by else f"{100 * interval.coverage:g}% interval"
+        seen = np.unique(place[level == shown])
         if first.is_discrete:
-            places = np.arange(len(first.labels)) + 0.7 * ((level + 0.5) / len(levels) - 0.5)
-            ax.bar(places, own.width, 0.7 / len(levels), own.lower, color=colour, alpha=0.15, label=label)
+            own = own.isel({first.name: seen})
+            ax.bar(seen + shifts[shown], own.width, bar_width, own.lower, color=colour, alpha=0.15, label=label)
             for end in ENDS:
-                _draw_bars(ax, places, own, end, colour, None)
+                _draw_bars(ax, seen + shifts[shown], own, end, colour, None)
         else:
-            draw_ends(ax, first.labels, own, colour, label, band_label=None if by else "credible band of each end")
+            span = slice(seen[0], seen[-1] + 1)
+            band_label = None if by else "credible band of each end"
+            draw_ends(ax, first.labels[span], own.isel({first.name: span}), colour, label, band_label)
     if first.is_discrete:
-        order = np.argsort(first.labels)
-        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(x))
-        x = order[np.searchsorted(first.labels, x, sorter=order)] + jitter
+        x = place + shifts[level] + bar_width * np.random.default_rng(0).uniform(-0.4, 0.4, len(place))
         _label_levels(ax, first.labels)
-    draw_responses(ax, x, y, is_outside)
+    else:
+        (name,) = first.columns
+        x = responses.table.columns[name].values
+    draw_responses(ax, x, responses.y, responses.is_outside)
     ax.use_sticky_edges = False
     ax.set(xlabel=plain_text(first.name))
-    if len(levels) <= _MOST_LEGEND_ENTRIES:
+    if count <= _MOST_LEGEND_ENTRIES:
         legend_above(ax, columns=6)
 
 
 def _draw_surface(ax: "Axes", first: Axis, second: Axis, effect: "xr.Dataset") -> None:
     for end, colour in _END_COLOURS.items():
         lines = ax.contour(
-            first.labels, second.labels, effect[end].transpose(second.name, first.name), colors=colour, linewidths=1
+            first.labels,
+            second.labels,
+            effect[end].transpose(second.name, first.name),
+            colors=colour,
+            linewidths=1,
+            linestyles="solid",
         )
         ax.clabel(lines, fontsize=7)
         ax.plot([], [], color=colour, label=f"{end} end")

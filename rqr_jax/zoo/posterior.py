@@ -157,7 +157,7 @@ class ModelPosterior(Posterior):
         moved = moved_responses(rows, self._draws_at, self._counted_responses(), axes)
         points = grid_member(self._by_row({"y": moved.y, "is_outside": moved.is_outside}, None), tilt=tilt, rate=rate)
         ax = ax or new_axes(8, 4)
-        draw_interval(ax, axes, interval, moved.table.columns[name].shown(), points.y.values, points.is_outside.values)
+        draw_interval(ax, axes, interval, moved._replace(y=points.y.values, is_outside=points.is_outside.values))
         ax.set(ylabel=plain_text(rows.response_name))
         return ax
 
