@@ -127,3 +127,22 @@ def seasonal_series(rows=240, seed=0):
     rng = np.random.default_rng(seed)
     centre = 20 + np.cumsum(rng.normal(0, 0.05, rows)) + 1.5 * np.sin(np.pi * np.arange(rows) / 6)
     return centre + (rng.gamma(4, size=rows) - 4) / 2, centre
+
+
+def clinic_visits(rows=240, seed=0, patients=16):
+    """Patients in clinics, each with a level and a slope, a curve in ``age``, and skewed noise that grows with it."""
+    rng = np.random.default_rng(seed)
+    patient = rng.permutation(rows) % patients
+    level, slope = rng.normal(size=(2, patients))[:, patient]
+    data = pd.DataFrame(
+        {
+            "age": rng.uniform(0, 6, rows),
+            "dose": rng.normal(size=rows),
+            "sex": rng.choice(["f", "m"], rows),
+            "patient": [f"p{number}" for number in patient],
+            "clinic": patient % 4,
+            "nurse": rng.integers(5, size=rows),
+        }
+    )
+    mean = 10 + 2 * np.sin(data.age) + 1.5 * (data.sex == "m") + level + (1 + 0.5 * slope) * data.dose
+    return data.assign(y=mean + (0.4 + data.age / 10) * (rng.gamma(4, size=rows) - 4) / 2)

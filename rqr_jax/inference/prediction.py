@@ -23,8 +23,8 @@ class RootMoments(NamedTuple):
         half_width = np.abs(half_width_of(roots)).mean((-3, -2))
         return cls(midpoint=midpoints.mean((-3, -2)), half_width=half_width, variance=midpoints.var((-3, -2)))
 
-    def predicted(self, coverage: float) -> Floats:
+    def predicted(self, coverage: float, widening: float = 1.0) -> Floats:
         """The ends (..., rows, 2) once the midpoint's uncertainty is added to the noise, as for a normal law."""
         edge, _ = normal_edge(coverage)
-        half_width = np.sqrt(self.half_width**2 + edge**2 * self.variance)
+        half_width = widening * np.sqrt(self.half_width**2 + edge**2 * self.variance)
         return np.stack([self.midpoint - half_width, self.midpoint + half_width], axis=-1)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from rqr_jax.core.arrays import Floats, Indices, Mask
@@ -18,6 +19,7 @@ from rqr_jax.inference.posterior import Posterior
 from rqr_jax.inference.root_draws import RootDraws
 from rqr_jax.inference.runner.chains import Chains
 from rqr_jax.inference.runner.draws import AdditiveDraws
+from rqr_jax.population.anchors import normal_edge
 from rqr_jax.reports.plots import grid_member, new_axes, plain_text
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.records import storable
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
+_FEWEST_FREEDOM = 2.0
 _CROSSING_DRAWS = 100
 _CROSSING_ROWS = 2000
 
@@ -58,8 +61,20 @@ class ModelPosterior(Posterior):
     def _roots(self, X: TableLike | None, adjust: bool = False) -> RootDraws:
         return self._draws_at(self.rows.designs if X is None else self.rows.designs_at(self.rows.read(X)))
 
+    def predict_interval(self, X: TableLike | None = None) -> Floats:
+        """`Posterior.predict_interval` at the rows of a frame. A group that the fit did not see comes from its prior.
+
+        The half-width also grows by the ratio of Student's quantile to the normal one, for a pilot with few spare rows.
+        """
+        return self._by_member(self._predicted(self._roots(X)))
+
+    def _predicted(self, roots: RootDraws) -> Floats:
+        edge, _ = normal_edge(self.coverage)
+        student = scipy.special.stdtrit(max(self.plan.spare_freedom, _FEWEST_FREEDOM), (1 + self.coverage) / 2)
+        return roots.moments().predicted(self.coverage, widening=student / edge)
+
     def _predicted_at(self, rows: Indices) -> Floats:
-        return self._draws_at(self.rows.designs.at(rows)).moments().predicted(self.coverage)
+        return self._predicted(self._draws_at(self.rows.designs.at(rows)))
 
     def _clusters(self, given: ArrayLike | None) -> ArrayLike | None:
         columns = self.rows.table.columns

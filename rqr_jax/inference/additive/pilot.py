@@ -88,4 +88,4 @@ class AdditivePilot:
         self.scale = self.log_scale.of(values)
         self.centre = self.level + self.unit * mean_design.values(mean.coefficients)
         parameters = min(mean.freedom.sum(), 0.9 * observed.sum())
-        self.noise = Noise((y / self.scale)[observed], (self.centre / self.scale)[observed], parameters, coverage)
+        self.noise = Noise(y[observed], self.centre[observed], parameters, coverage, scale=self.scale[observed])

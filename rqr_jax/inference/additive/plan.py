@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     prior: AdditivePrior
     scales: SampledScales | None
     unit: float
+    spare_freedom: float  # The rows, less the pilot's degrees of freedom.
     ends: Floats  # (members, 2), where the scale is 1.
     curvature: Floats  # (members, 2, 2)
 
@@ -107,6 +108,7 @@ class AdditivePlanner:
             prior=AdditivePrior.of(pilot, self._designs, restraint.stiffness, self._choices.is_anchored),
             scales=_sampled_scales(pilot, self._designs) if self._choices.samples_scales else None,
             unit=noise.sd,
+            spare_freedom=float(noise.rows - noise.parameters - pilot.scale_fit.freedom.sum()),
             ends=ends,
             curvature=np.stack([mean_curvature(noise, own) for own in ends]),
         )

@@ -138,7 +138,7 @@ class LinearScale:
         scale = self.scale[observed]
         parameters = min(np.sum(1 - line.penalties * line.covariance.diagonal()), 0.9 * rows)
         self.centre = design.values_at(X, self.line)
-        self.noise = Noise(y / scale, self.centre[observed] / scale, parameters, coverage)
+        self.noise = Noise(y, self.centre[observed], parameters, coverage, scale=scale)
 
     def start(self, tilt: Floats) -> Floats:
         """Both roots' coefficients (..., 2, columns) at each standardized tilt."""

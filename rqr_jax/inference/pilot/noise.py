@@ -55,20 +55,27 @@ class Window(NamedTuple):
 
 
 class Noise:
-    """The residuals of a fit with about ``parameters`` degrees of freedom, taken as one law."""
+    """The residuals of a fit with about ``parameters`` degrees of freedom, over any ``scale``, taken as one law."""
 
     def __init__(
-        self, y: Floats, fitted: Floats, parameters: float, coverage: float, weights: Floats | None = None
+        self,
+        y: Floats,
+        fitted: Floats,
+        parameters: float,
+        coverage: float,
+        weights: Floats | None = None,
+        scale: Floats | float = 1.0,
     ) -> None:
         self.rows = len(y)
         self.parameters = parameters
         self.coverage = coverage
+        residuals = (y - fitted) / scale
         if len(y) > _MOST_RESIDUALS:
             some = np.random.default_rng(0).choice(len(y), _MOST_RESIDUALS, replace=False)
             y = y[some]
-            fitted = fitted[some]
+            residuals = residuals[some]
             weights = None if weights is None else weights[some]
-        self.law = Sample((y - fitted) / np.sqrt(1 - parameters / self.rows), weights)
+        self.law = Sample(residuals / np.sqrt(1 - parameters / self.rows), weights)
         self.sd = residual_unit(self.law.variance**0.5, y)
         self.admissible_tilts = admissible_tilts(self.law, coverage)
 

@@ -1,11 +1,14 @@
 """The right side of a formula, frozen at the fit, which turns any table into the blocks of one side of the roots."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from rqr_jax.core.arrays import Floats, Indices, Mask
+from rqr_jax.core.checks import check_size
 from rqr_jax.inference.additive.design import NO_PENALTY, Design
+from rqr_jax.inference.pilot.line import MOST_COLUMNS
 from rqr_jax.kernels.additive.blocks import Block
 from rqr_jax.storage.records import storable
 from rqr_jax.zoo.formula.parsing import INTERCEPT, WrittenFormula
@@ -15,6 +18,18 @@ from rqr_jax.zoo.linear_columns import LINEAR_SD, whitening
 
 _LEVEL_SD = 10.0
 _FIRST_SD = 0.3
+
+
+def _check_columns(terms: tuple[Term, ...], table: Table) -> None:
+    first_row = table.at(np.arange(table.rows) == 0)
+    products = (factors for term in terms for factors in term.products)
+    count = sum(
+        math.prod(sum(len(piece.labels) for piece in factor.pieces(first_row)) for factor in factors)
+        for factors in products
+    )
+    if count > MOST_COLUMNS:
+        raise ValueError(f"The formula has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    check_size(f"{table.rows:,} rows of {count:,} columns", 8 * table.rows * count, "Use fewer knots or levels.")
 
 
 @storable("predictor")
@@ -38,6 +53,7 @@ class Predictor(NamedTuple):
     @classmethod
     def fit(cls, written: WrittenFormula, table: Table, on_width: bool) -> Self:
         terms = fitted_terms(written.terms, table)
+        _check_columns(terms, table)
         groups = [GroupTerm.fit(own, table) for own in written.groups]
         owned = [(owner, piece) for owner, term in enumerate(terms) for piece in term.pieces(table)]
         sizes = [len(piece.labels) for _, piece in owned]
@@ -62,7 +78,7 @@ class Predictor(NamedTuple):
         _, penalty[is_learned] = np.unique(piece_of[is_learned], return_inverse=True)
         return cls(
             terms=terms,
-            groups=tuple(sorted(groups, key=lambda own: len(own.levels) * len(own.labels))),
+            groups=tuple(sorted(groups, key=lambda own: own.size)),
             on_width=on_width,
             labels=labels,
             owner=owner,

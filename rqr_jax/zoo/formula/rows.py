@@ -9,13 +9,14 @@ import numpy as np
 from rqr_jax.core.arrays import Floats
 from rqr_jax.data.frames import TableLike
 from rqr_jax.inference.additive.design import Designs
-from rqr_jax.inference.pilot.line import FEWEST_ROWS, observed_rows
+from rqr_jax.inference.pilot.line import FEWEST_ROWS, MOST_COLUMNS, observed_rows
 from rqr_jax.storage.records import storable
 from rqr_jax.zoo.formula.expressions import Call, Constant, Expression, call, evaluated, frozen, is_call, names_in
 from rqr_jax.zoo.formula.parsing import INTERCEPT, WrittenFormula, WrittenTerm, parsed
 from rqr_jax.zoo.formula.predictor import Predictor
 from rqr_jax.zoo.formula.table import Table
 
+_MOST_CROSS_PRODUCTS = 100_000_000
 _WIDTH_KNOTS = 8
 # A number with this many distinct values gets a gentle curve in the default width.
 _VALUES_TO_BEND = 20
@@ -87,7 +88,19 @@ class FormulaRows:
             width=Predictor.fit(_with_intercept(written_width or _default_width(written, table)), table, on_width=True),
             table=table,
         )
+        rows._check_size()
         return rows, y
+
+    def _check_size(self) -> None:
+        predictors = (self.midpoint, self.width)
+        groups = [term.size for predictor in predictors for term in predictor.groups]
+        largest = max(groups, default=0)
+        dense = sum(len(predictor.labels) for predictor in predictors) + sum(groups) - largest
+        if dense > MOST_COLUMNS or dense * largest > _MOST_CROSS_PRODUCTS:
+            raise ValueError(
+                f"The model has {dense:,} coefficients outside its largest term of groups, and {largest:,} in it. The "
+                f"limits are {MOST_COLUMNS:,} for the first, and {_MOST_CROSS_PRODUCTS:,} for their product."
+            )
 
     @cached_property
     def designs(self) -> Designs:

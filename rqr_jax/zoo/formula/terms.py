@@ -188,6 +188,10 @@ class GroupTerm(NamedTuple):
         return cls(name=written.name, grouping_name=name, grouping=grouping, levels=levels, terms=terms, labels=labels)
 
     @property
+    def size(self) -> int:
+        return len(self.levels) * len(self.labels)
+
+    @property
     def variables(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for term in self.terms for name in term.variables))
 
