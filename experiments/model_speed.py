@@ -1,54 +1,73 @@
 """The horseshoe, the learned rate and variational Bayes, against NUTS on the same model. Whole calls are timed."""
 
-import sys
 from functools import partial
-from pathlib import Path
 
 import baselines
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.infer import MCMC, NUTS, init_to_value
 from timing import quick_mode, show, timed
 
 import rqr_jax as rqr
 
-sys.path.append(str(Path(__file__).parent.parent / "models"))
-import horseshoe
-import linear
-import zoo
-
 WARMUP = 300
 
 
-def learned_rate_model(X, y):
+def linear_model(X, y, rate, tilt):
     roots = numpyro.sample("beta", dist.Normal(0, 50).expand([2, X.shape[1]])) @ X.T
+    rqr.factor("rqr", y, *roots, tilt=tilt, rate=rate)
+    numpyro.deterministic("ends", jnp.sort(roots[:, :50], axis=0))
+
+
+def learned_rate_model(X, y):
     rate = numpyro.sample("rate", dist.Gamma(1, 1))
     numpyro.factor("normalizer", len(y) * jnp.log(rate))
+    linear_model(X, y, rate, tilt=0.0)
+
+
+def horseshoe_model(X, y, rate, prior):
+    roots = rqr.zoo.horseshoe("b", X, y=y, on="roots", prior=prior)
     rqr.factor("rqr", y, *roots, rate=rate)
-    zoo.record(roots[:, :50])
+    numpyro.deterministic("ends", jnp.sort(roots[:, :50], axis=0))
+
+
+def run_nuts(model, *arguments, start, warmup, draws, **options):
+    """One chain from the values ``start``, in float64."""
+    with jax.enable_x64(True):
+        kernel = NUTS(model, init_strategy=init_to_value(values=start), **options)
+        mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
+        mcmc.run(jax.random.key(0), *arguments)
+        return jax.device_get(mcmc.get_samples())
 
 
 def pairs(X, y):
     """Our options, and NUTS."""
     pilot = rqr.pilot(X, y)
     fixed, start = {"rate": pilot.rate}, {"beta": pilot.coefficients, "rate": 2.0}
+    horseshoe = rqr.Horseshoe(slab_sd=5.0, global_scale=0.02)
+    ordered = {"b_level": np.array([[-0.15], [0.15]]), "b": np.zeros((2, X.shape[1] - 1))}
     return {
         "horseshoe": (
-            fixed | {"prior": rqr.Horseshoe(slab_sd=5.0, global_scale=0.02)},
-            partial(horseshoe.fit, X, y, 0.0, 0.02, 5.0),
+            fixed | {"prior": horseshoe},
+            partial(run_nuts, horseshoe_model, X, y, pilot.rate, horseshoe, start=ordered, target_accept_prob=0.9),
         ),
         "learned rate": (
             {"rate": rqr.LearnedRate(1, 1, 1), "prior": rqr.Ridge(50)},
-            partial(zoo.sample, learned_rate_model, X, y, start=start, dense_mass=True),
+            partial(run_nuts, learned_rate_model, X, y, start=start, dense_mass=True),
         ),
-        "vb": (fixed | {"tilt": "shortest", "prior": rqr.Ridge(50), "method": "vb"}, partial(linear.fit, X, y)),
+        "vb": (
+            fixed | {"tilt": "shortest", "prior": rqr.Ridge(50), "method": "vb"},
+            partial(run_nuts, linear_model, X, y, pilot.rate, pilot.tilt("shortest"), start=start, dense_mass=True),
+        ),
     }
 
 
 def compare(name, rows, columns, draws):
     rng = np.random.default_rng(0)
-    X = zoo.standardized(rng.normal(size=(rows, columns)))
+    X = np.column_stack([np.ones(rows), rng.normal(size=(rows, columns))])
     y = X[:, :4].sum(1) + rng.gamma(4, size=rows) / 2
     options, nuts = pairs(X, y)[name]
     (_, cold), (post, warm) = (timed(rqr.sample_static, X, y, warmup=WARMUP, draws=draws, **options) for _ in range(2))

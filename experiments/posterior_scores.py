@@ -61,18 +61,28 @@ def judged(name, y, fold, fit, peer_score):
     return {"set": name, "rows": seen.sum(), "coverage": coverage, "share": score / peer_score, "warnings": warned}
 
 
+def table_folds(table):
+    return table.fold.to_numpy() if "fold" in table else np.random.default_rng(0).permutation(len(table)) % 5
+
+
+def least_squares_score(formula, table):
+    y, X = map(np.asarray, patsy.dmatrices(formula, table))
+
+    def fit(is_held):
+        return sm.OLS(y[~is_held], X[~is_held]).fit().get_prediction(X[is_held]).conf_int(obs=True, alpha=1 - COVERAGE)
+
+    return interval_score(y[:, 0], *held_out(fit, table_folds(table))[0].T, COVERAGE)
+
+
 def table_row(name, formula, table, peer_score=None):
+    table = table.loc[patsy.dmatrices(formula, table, return_type="dataframe")[0].index]
     y, X = map(np.asarray, patsy.dmatrices(formula, table))
     y = y[:, 0]
-    fold = table.fold.to_numpy() if "fold" in table else np.random.default_rng(0).permutation(len(y)) % 5
 
     def ours(is_held):
         return rqr.sample_static(X[~is_held], y[~is_held], COVERAGE, tilt="equal-tailed").predict_interval(X[is_held])
 
-    def least_squares(is_held):
-        return sm.OLS(y[~is_held], X[~is_held]).fit().get_prediction(X[is_held]).conf_int(obs=True, alpha=1 - COVERAGE)
-
-    return judged(name, y, fold, ours, peer_score or interval_score(y, *held_out(least_squares, fold)[0].T, COVERAGE))
+    return judged(name, y, table_folds(table), ours, peer_score or least_squares_score(formula, table))
 
 
 def series_row(name, y, fold, order, period, harmonics, peer_score=None):

@@ -1,45 +1,47 @@
-"""The regularized horseshoe with a fixed slab, which allows a tilt: concrete with every pairwise interaction."""
+"""The horseshoe block, for many columns of which few matter: concrete with every square and product, under NUTS."""
 
-import jax.numpy as jnp
-import linear
+from pathlib import Path
+
+import jax
+import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
-import zoo
-from sklearn.preprocessing import PolynomialFeatures
+import pandas as pd
+from numpyro.infer import MCMC, NUTS
+from sklearn.preprocessing import PolynomialFeatures, scale
 
 import rqr_jax as rqr
 
-
-def model(X, y, rate, tilt, global_scale, slab_sd):
-    shape = [2, X.shape[1] - 1]
-    level = numpyro.sample("level", dist.Normal(y.mean(), 10 * y.std()).expand([2, 1]).to_event(2))
-    overall = numpyro.sample("global", dist.HalfCauchy(global_scale).expand([2, 1]).to_event(2))
-    local = numpyro.sample("local", dist.HalfCauchy(1).expand(shape).to_event(2))
-    # N(0, τ²λ²) times the slab is a narrower normal, and a term in the scales alone.
-    variance = (overall * local) ** 2
-    numpyro.factor("slab", -jnp.log(variance + slab_sd**2) / 2)
-    beta = numpyro.sample("z", dist.Normal().expand(shape).to_event(2)) * (1 / variance + slab_sd**-2) ** -0.5
-    roots = level + beta @ X[:, 1:].T
-    rqr.factor("rqr", y, *roots, coverage=0.9, tilt=tilt, rate=rate)
-    zoo.record(roots)
+concrete = pd.read_csv(Path(__file__).parents[1] / "examples" / "concrete.csv")
+mix = concrete.drop(columns="strength").assign(age=np.log(concrete.age))
+X = PolynomialFeatures().fit_transform(scale(mix))
+is_held = np.random.default_rng(0).random(len(X)) < 0.6
+y = concrete.strength.mask(is_held)
+pilot = rqr.pilot(X, y)
 
 
-def data():
-    X, y = linear.data()
-    return zoo.standardized(PolynomialFeatures(include_bias=False).fit_transform(X[:, 1:])), y
+def model(tilt):
+    roots = rqr.zoo.horseshoe("b", X, y=y)
+    rqr.factor("rqr", y, *roots, tilt=tilt, rate=pilot.rate)
+    numpyro.deterministic("ends", jax.numpy.sort(roots, axis=0))
 
 
-def fit(X, y, tilt, global_scale, slab_sd, **run):
-    pilot = rqr.pilot(X, y)
-    level, slopes = np.hsplit(pilot.coefficients, [1])
-    start = {"level": level, "global": np.full((2, 1), global_scale), "local": 1 + abs(slopes) / global_scale}
-    start["z"] = slopes / (global_scale * start["local"])
-    settings = pilot.rate, tilt, global_scale, slab_sd
-    return zoo.sample(model, X, y, *settings, start=start, target_accept_prob=0.9, **run)
+mcmc = MCMC(NUTS(model, max_tree_depth=7), num_warmup=400, num_samples=400, jit_model_args=True, progress_bar=False)
+held = concrete.strength[is_held]
 
 
-if __name__ == "__main__":
-    X, y = data()
-    ends = fit(X, y, tilt=-0.1, global_scale=0.1, slab_sd=30.0, draws=500, max_tree_depth=8)["ends"]
-    zoo.show("horseshoe", ends.mean((0, 1)), y, ends, "interval's midpoint", "strength, MPa", joined=False)
+def fit(tilt):
+    mcmc.run(jax.random.key(0), np.array(tilt))
+    ends = np.asarray(mcmc.get_samples()["ends"]).mean(0)
+    lower, upper = ends[:, is_held]
+    print(f"tilt {tilt:5.2f}: coverage {held.between(lower, upper).mean():.3f}, width {np.mean(upper - lower):.1f}")
+    return ends
+
+
+residuals = (y - fit(0.0).mean(0)).dropna()
+lower, upper = fit(rqr.population.recovery_tilt(residuals, 0.9, "equal-tailed"))[:, is_held]
+_, ax = plt.subplots(figsize=(8, 4), layout="constrained")
+ax.vlines((lower + upper) / 2, lower, upper, alpha=0.2)
+ax.scatter((lower + upper) / 2, held, 8, np.where(held.between(lower, upper), "0.25", "C3"), linewidths=0, zorder=3)
+ax.set(xlabel="midpoint of a held-out row's interval", ylabel="strength")
+plt.savefig("horseshoe.png", dpi=90)

@@ -1,34 +1,20 @@
-"""Roots that wander at a learned pace, which both share: daily bicycle rentals. Its heavy tail allows no tilt."""
+"""A dynamic regression whose pace is learned: daily bicycle rentals on the temperature. A fold's days are blanked.
 
-import jax.numpy as jnp
-import numpy as np
-import numpyro
-import numpyro.distributions as dist
-import zoo
+Learned scales allow no tilt, so the tilted fit freezes them.
+"""
+
+from pathlib import Path
+
+import pandas as pd
 
 import rqr_jax as rqr
 
-START_SD, SCALE_SHAPE, SCALE_RATE = 5.0, 3.0, 0.02
+bikes = pd.read_csv(Path(__file__).parents[1] / "examples" / "bikes.csv", parse_dates=["date"], index_col="date")[:120]
+components = rqr.Trend() + rqr.Regression(bikes.temp)
+learned = rqr.sample_dynamic(bikes.rentals, components, rqr.LearnedScales())
+tilted = rqr.sample_dynamic(bikes.rentals, components, learned.frozen_evolution(), tilt="shortest")
 
-
-def model(y, rate):
-    variance = numpyro.sample("variance", dist.InverseGamma(SCALE_SHAPE, SCALE_RATE))
-    start = numpyro.sample("start", dist.Normal(0, START_SD).expand([2, 1]).to_event(2))
-    steps = numpyro.sample("steps", dist.Normal().expand([2, len(y)]).to_event(2))
-    roots = start + jnp.sqrt(variance) * jnp.cumsum(steps, axis=1)
-    rqr.factor("rqr", y, *roots, coverage=0.9, rate=rate)
-    zoo.record(roots)
-
-
-def data(days=365):
-    return zoo.table("bikes").rentals.to_numpy()[:days] / 1000
-
-
-def fit(y, rate=2.0, **run):
-    ends = rqr.pilot(np.ones((len(y), 1)), y).coefficients
-    return zoo.sample(model, y, rate, start={"variance": 0.01, "start": ends, "steps": np.zeros((2, len(y)))}, **run)
-
-
-if __name__ == "__main__":
-    y = data()
-    zoo.show("learned_scales", np.arange(len(y)), y, fit(y)["ends"], "day of 2011", "thousand rentals")
+print(rqr.compare({"mean-preserving": learned, "shortest": tilted})[["tilt", "coverage", "width", "interval_score"]])
+ax = rqr.plot_band(tilted)
+ax.set(ylabel="rentals")
+ax.figure.savefig("learned_scales.png", dpi=90)

@@ -1,43 +1,46 @@
-"""A small network with two outputs, fitted to its mode with Optax: concrete strength.
+"""Blocks in your own NumPyro model, under NUTS: a small network for the midpoint, and a line for the width."""
 
-On a finite sample a flexible root runs away under any tilt, so there is none. Nothing here calibrates the interval.
-"""
+from pathlib import Path
 
 import jax
-import jax.numpy as jnp
-import linear
+import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
-import optax
-import zoo
-from numpyro.infer import SVI, Predictive, Trace_ELBO, init_to_value
-from numpyro.infer.autoguide import AutoDelta
+import pandas as pd
+from numpyro.infer import MCMC, NUTS
 
 import rqr_jax as rqr
 
-HIDDEN = 8
+bikes = pd.read_csv(Path(__file__).parents[1] / "examples" / "bikes.csv")
+X = bikes[["temp", "hum"]].assign(day=bikes.index)
+is_held = np.random.default_rng(0).random(len(X)) < 0.4
+y = bikes.rentals.mask(is_held)
+pilot = rqr.pilot(X.assign(squared=X.temp**2, one=1), y)
 
 
-def model(X, y, rate):
-    inner = numpyro.sample("inner", dist.Normal(0, 0.5).expand([X.shape[1], HIDDEN]).to_event(2))
-    outer = numpyro.sample("outer", dist.Normal(0, 10).expand([2, HIDDEN]).to_event(2))
-    level = numpyro.sample("level", dist.Normal(0, 100).expand([2, 1]).to_event(2))
-    roots = level + outer @ jnp.tanh(X @ inner).T
-    rqr.factor("rqr", y, *roots, coverage=0.9, rate=rate)
-    zoo.record(roots)
+def model(tilt):
+    roots = rqr.zoo.network("net", X, y=y, hidden=4, on="midpoint")
+    roots += rqr.zoo.linear("line", X, y=y, on="width", level=False)
+    rqr.factor("rqr", y, *roots, tilt=tilt, rate=pilot.rate)
+    numpyro.deterministic("ends", jax.numpy.sort(roots, axis=0))
 
 
-def fit(X, y, steps=4000):
-    start = {"inner": np.random.default_rng(0).normal(0, 0.2, (X.shape[1], HIDDEN)), "outer": np.zeros((2, HIDDEN))}
-    start["level"] = rqr.pilot(X[:, :1], y).coefficients
-    guide, rate = AutoDelta(model, init_loc_fn=init_to_value(values=start)), rqr.pilot(X, y).rate
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.05, steps))
-    found = SVI(model, guide, optimizer, Trace_ELBO()).run(jax.random.key(0), steps, X, y, rate, progress_bar=False)
-    return Predictive(model, guide=guide, params=found.params, num_samples=1)(jax.random.key(1), X, y, rate)
+mcmc = MCMC(NUTS(model, max_tree_depth=7), num_warmup=400, num_samples=400, jit_model_args=True, progress_bar=False)
+held = bikes.rentals[is_held]
 
 
-if __name__ == "__main__":
-    X, y = linear.data()
-    ends = np.asarray(fit(X, y)["ends"])
-    zoo.show("network", ends.mean((0, 1)), y, ends, "interval's midpoint", "strength, MPa", joined=False)
+def fit(tilt):
+    mcmc.run(jax.random.key(0), np.array(tilt))
+    ends = np.asarray(mcmc.get_samples()["ends"]).mean(0)
+    lower, upper = ends[:, is_held]
+    print(f"tilt {tilt:4.0f}: coverage {held.between(lower, upper).mean():.3f}, width {np.mean(upper - lower):.0f}")
+    return ends
+
+
+residuals = (y - fit(0.0).mean(0)).dropna()
+lower, upper = fit(rqr.population.recovery_tilt(residuals, 0.9, "equal-tailed"))[:, is_held]
+_, ax = plt.subplots(figsize=(8, 4), layout="constrained")
+ax.vlines(held.index, lower, upper, alpha=0.3)
+ax.scatter(held.index, held, 8, np.where(held.between(lower, upper), "0.25", "C3"), linewidths=0, zorder=3)
+ax.set(xlabel="held-out day", ylabel="rentals")
+plt.savefig("network.png", dpi=90)

@@ -1,20 +1,15 @@
-"""The linear model on a frozen spline basis: bicycle rentals against temperature."""
+"""A penalized smooth, as for a reference range: bicycle rentals against the temperature."""
 
-import linear
-import zoo
-from sklearn.preprocessing import SplineTransformer
+from pathlib import Path
 
+import pandas as pd
 
-def data():
-    bikes = zoo.table("bikes")
-    return SplineTransformer(n_knots=4).fit_transform(bikes[["temp"]]), bikes.rentals.to_numpy() / 1000
+import rqr_jax as rqr
 
+bikes = pd.read_csv(Path(__file__).parents[1] / "examples" / "bikes.csv")
+model = rqr.Model("rentals ~ s(temp)", bikes)
+posteriors = {tilt: model.sample(tilt=tilt) for tilt in ("equal-tailed", "shortest")}
+posteriors["mean-preserving"] = model.sample()
 
-def fit(X, y, **run):
-    # B-splines add up to one, so they need no intercept.
-    return linear.fit(X, y, prior_sd=8.0, **run)
-
-
-if __name__ == "__main__":
-    X, y = data()
-    zoo.show("spline", zoo.table("bikes").temp, y, fit(X, y)["ends"], "scaled temperature", "thousand rentals")
+print(rqr.compare(posteriors)[["tilt", "coverage", "width", "interval_score"]])
+posteriors["equal-tailed"].plot("temp").figure.savefig("spline.png", dpi=90)

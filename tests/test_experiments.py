@@ -12,6 +12,7 @@ SHOWN = {
     "paper": "-0.273",
     "simulation": "dynamic, tilted",
     "band_coverage": "uneven",
+    "term_bands": "new groups",
     "tilt_sweeps": "dynamic serial",
     "online_filter": "mean gap",
     "model_speed": "learned rate",

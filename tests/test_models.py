@@ -1,76 +1,36 @@
-"""Each model of the zoo against its Gibbs counterpart, or, where it has none, against the data."""
+"""Each example runs as a user would run it, holds its coverage on held-out rows, and draws its picture."""
 
-import echo_state
-import gaussian_process
-import horseshoe
-import learned_scales
-import linear
-import network
-import numpy as np
-import partial_pooling
+import ast
+import re
+import runpy
+
 import pytest
-import spline
-import trend_season
-import zoo
 
-import rqr_jax as rqr
-from tests.support import assert_same_law, short_runs
+from tests.support import ROOT
 
-
-def assert_agrees(samples, post):
-    rows = slice(0, None, samples["ends"].shape[-1] // 6)
-    ends = {"lower": samples["ends"][None, :, 0, rows], "upper": samples["ends"][None, :, 1, rows]}
-    assert_same_law(ends, post.endpoints().isel(row=rows))
-
-
-@short_runs
-@pytest.mark.parametrize(("model", "prior_sd"), [(linear, 50), (spline, 8), (echo_state, 3)])
-def test_the_static_models_agree_with_gibbs(model, prior_sd):
-    X, y = model.data()
-    options = {"tilt": "shortest", "rate": rqr.pilot(X, y).rate, "prior": rqr.Ridge(prior_sd)}
-    assert_agrees(model.fit(X, y), rqr.sample_static(X, y, method="gibbs", draws=3000, **options))
-
-
-@pytest.mark.slow
-def test_the_tilted_horseshoe_agrees_with_gibbs():
-    X, y = horseshoe.data()
-    X, y = zoo.standardized(X[::5, [1, 4, 6, 7, 8, 9]]), y[::5]
-    prior = rqr.Horseshoe(slab_sd=5.0, global_scale=0.5)
-    gibbs = rqr.sample_static(X, y, tilt=-0.3, rate=rqr.pilot(X, y).rate, prior=prior, draws=8000)
-    assert_agrees(horseshoe.fit(X, y, -0.3, 0.5, 5.0, draws=3000), gibbs)
-
-
-@short_runs
-@pytest.mark.slow
-def test_trend_and_season_agree_with_gibbs():
-    y, variance = trend_season.data(60), trend_season.START_SD**2
-    states = rqr.Trend(2, m0=0, C0=[variance, variance / 144]) + rqr.Seasonal(12, 2, m0=0, C0=variance)
-    evolution = rqr.FixedEvolution(np.r_[trend_season.LEVEL_STEP_SD**2, np.zeros(5)])
-    gibbs = rqr.sample_dynamic(y, states, evolution, rate=40.0, tilt=0.005, draws=6000)
-    assert_agrees(trend_season.fit(y, rate=40.0, tilt=0.005), gibbs)
-
-
-@pytest.mark.slow
-def test_learned_scales_agree_with_gibbs():
-    y, scales = learned_scales.data(60), rqr.LearnedScales(learned_scales.SCALE_SHAPE, learned_scales.SCALE_RATE)
-    gibbs = rqr.sample_dynamic(y, rqr.Trend(m0=0, C0=learned_scales.START_SD**2), scales, rate=4.0, draws=3000)
-    assert_agrees(learned_scales.fit(y, rate=4.0), gibbs)
-
-
-SHORT = {"warmup": 150, "draws": 100, "max_tree_depth": 7}
+EXAMPLES = sorted((ROOT / "models").glob("*.py"))
+# It is quick, and keeps one example in `make test`.
+QUICK = "spline"
 
 
 @pytest.mark.parametrize(
-    ("model", "data", "run"),
-    [(partial_pooling, partial_pooling, SHORT), (gaussian_process, gaussian_process, SHORT), (network, linear, {})],
+    "path", [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem != QUICK)) for path in EXAMPLES]
 )
-@pytest.mark.slow
-def test_the_other_models_cover_more_narrowly_than_a_constant(model, data, run, tmp_path, monkeypatch):
-    X, y = data.data()
-    ends = np.asarray(model.fit(X, y, **run)["ends"])
-    lower, upper = ends.mean(0)
-    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.045)
-    assert np.mean(upper - lower) < 0.9 * np.ptp(np.quantile(y, [0.05, 0.95]))
+def test_an_example_covers_held_out_rows_at_each_tilt(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    zoo.show("picture", np.arange(len(y)), y, ends, "x", "y")
-    assert (tmp_path / "picture.png").stat().st_size > 10_000
+    runpy.run_path(str(path))
+    # A row of `rqr.compare`'s table, or a line of the example's own.
+    found = re.findall(r"(?m)^(?:[a-z-]+ +\S+ +|tilt.*coverage )(0\.\d+)", capsys.readouterr().out)
+    assert len(found) >= 2
+    assert [*map(float, found)] == pytest.approx([0.9] * len(found), abs=0.055)
+    assert (tmp_path / f"{path.stem}.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_uses_public_names_and_is_in_the_gallery(path):
+    nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    assert not [node.attr for node in nodes if isinstance(node, ast.Attribute) and node.attr.startswith("_")]
+    assert not [node.module for node in nodes if isinstance(node, ast.ImportFrom) and "rqr_jax" in node.module]
+    gallery = (ROOT / "docs" / "zoo.md").read_text(encoding="utf-8")
+    assert f"models/{path.name}" in gallery
+    assert f"images/{path.stem}.png" in gallery

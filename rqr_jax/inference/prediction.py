@@ -17,10 +17,10 @@ class RootMoments(NamedTuple):
     variance: Floats
 
     @classmethod
-    def of(cls, roots: Floats) -> Self:
-        """From draws (..., chain, draw, 2, rows)."""
+    def of(cls, roots: Floats, power: int = 1) -> Self:
+        """From draws (..., chain, draw, 2, rows). At ``power`` 2 the half-width is a root mean square."""
         midpoints = np.asarray(midpoint_of(roots))
-        half_width = np.abs(half_width_of(roots)).mean((-3, -2))
+        half_width = np.mean(np.abs(half_width_of(roots)) ** power, axis=(-3, -2)) ** (1 / power)
         return cls(midpoint=midpoints.mean((-3, -2)), half_width=half_width, variance=midpoints.var((-3, -2)))
 
     def predicted(self, coverage: float, widening: float = 1.0) -> Floats:

@@ -65,11 +65,11 @@ class RootDraws(NamedTuple):
     def _by_row(self) -> Floats:
         return np.empty((self.shape[0], self.rows))
 
-    def moments(self) -> RootMoments:
+    def moments(self, power: int = 1) -> RootMoments:
         moments = RootMoments(midpoint=self._by_row(), half_width=self._by_row(), variance=self._by_row())
 
         def summarize(place: _Place) -> None:
-            for whole, part in zip(moments, RootMoments.of(self.at(*place)), strict=True):
+            for whole, part in zip(moments, RootMoments.of(self.at(*place), power), strict=True):
                 whole[place] = part
 
         on_every_core(summarize, self._places())

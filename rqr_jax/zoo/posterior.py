@@ -64,14 +64,15 @@ class ModelPosterior(Posterior):
     def predict_interval(self, X: TableLike | None = None) -> Floats:
         """`Posterior.predict_interval` at the rows of a frame. A group that the fit did not see comes from its prior.
 
-        The half-width also grows by the ratio of Student's quantile to the normal one, for a pilot with few spare rows.
+        The half-width is ``√(E[h²] + q²·Var[m])``, times the ratio of Student's quantile to ``q``. Its degrees of
+        freedom are the rows that the pilot has to spare.
         """
         return self._by_member(self._predicted(self._roots(X)))
 
     def _predicted(self, roots: RootDraws) -> Floats:
         edge, _ = normal_edge(self.coverage)
         student = scipy.special.stdtrit(max(self.plan.spare_freedom, _FEWEST_FREEDOM), (1 + self.coverage) / 2)
-        return roots.moments().predicted(self.coverage, widening=student / edge)
+        return roots.moments(power=2).predicted(self.coverage, widening=student / edge)
 
     def _predicted_at(self, rows: Indices) -> Floats:
         return self._predicted(self._draws_at(self.rows.designs.at(rows)))

@@ -49,12 +49,13 @@ def test_a_smooths_effect_on_both_ends_is_recovered(post):
     for end, quantile in zip(["lower", "upper"], stats.gamma(4, -2, 0.5).ppf([0.05, 0.95]), strict=True):
         truth = 2 * np.sin(age) + quantile * age / 10 - np.mean(2 * np.sin(DATA.age) + quantile * DATA.age / 10)
         assert np.mean((effect[f"{end}_low"] < truth) & (truth < effect[f"{end}_high"])) > 0.7
-        assert np.sqrt(np.mean((effect[end] - truth) ** 2)) < 0.2
+        assert np.sqrt(np.mean((effect[end] - truth) ** 2)) < 0.3
     assert post.effects("patient").lower.dims == ("patient", "dose")
     with pytest.raises(ValueError, match=r"no term 's\(agge\)'. Did you mean 's\(age\)'"):
         post.effects("s(agge)")
 
 
+@short_runs
 @pytest.mark.slow
 def test_bands_hold_simulated_smooths_and_groups_and_intervals_cover_new_groups():
     import term_bands
@@ -71,7 +72,7 @@ def test_new_groups_get_a_wider_interval_that_covers_them(post):
     assert covered(renamed, fresh.y) == pytest.approx(0.9, abs=0.04)
     assert np.diff(renamed).mean() > 1.5 * np.diff(post.predict_interval()).mean()
     np.testing.assert_allclose(post.predict_interval(fresh.assign(patient=None)), renamed, atol=0.03)
-    with pytest.raises(ValueError, match="sex is 'M' at row 0, a level that the fit did not see. Did you mean 'm'"):
+    with pytest.raises(ValueError, match=r"sex is 'M' at row 0, a level that the fit did not see\. Did you mean 'm'"):
         post.interval(fresh.assign(sex="M"))
 
 

@@ -112,7 +112,7 @@ class Horseshoe:
         if is_tilted and self.slab_df is not None:
             raise ValueError("A tilt with a learned slab has no proper target. Leave out slab_df to fix the slab.")
         if method not in ("auto", "gibbs"):
-            raise ValueError(f"The horseshoe needs method='gibbs'; got {method!r}. For NUTS, see models/horseshoe.py.")
+            raise ValueError(f"The horseshoe needs method='gibbs'; got {method!r}. For NUTS, see rqr.zoo.horseshoe.")
 
     def shrinkage(self, pilot: Pilot, y: Floats) -> Shrinkage:
         """This prior for the kernel, in residual deviations."""

@@ -11,19 +11,26 @@ from numpyro.infer import MCMC, NUTS, Predictive, init_to_value
 
 import rqr_jax as rqr
 from rqr_jax import zoo
+from rqr_jax.inference.additive.gram import gram
+from rqr_jax.inference.additive.guide import by_sides, guide
+from rqr_jax.kernels.additive.anchor import Anchor
+from rqr_jax.kernels.additive.blocks import Block
+from rqr_jax.kernels.additive.hmc import additive_hmc
+from rqr_jax.kernels.additive.roots import AdditiveRoots
 from tests.support import assert_same_law, clinic_visits, covered, seasonal_series, short_runs
 
 DATA = clinic_visits(96, patients=8)
 Y = DATA.y.to_numpy()
-SERIES = seasonal_series(48)[0]
+SERIES = seasonal_series(96)[0]
 SOME = slice(0, None, 11)
 
 
-def trace_of(roots):
-    return handlers.trace(handlers.seed(roots, 0)).get_trace()
+def zero_sites(roots):
+    trace = handlers.trace(handlers.seed(roots, 0)).get_trace()
+    return {name: np.zeros(site["value"].shape) for name, site in trace.items() if site["type"] == "sample"}
 
 
-def nuts_ends(roots, y, rate, tilts, start=None, draws=1000):
+def nuts_ends(roots, y, rate, tilts, start, draws=1000):
     """For each tilt, the ends' draws (chain, draw, row) by name. One compiled program serves them all."""
 
     def model(tilt):
@@ -32,7 +39,7 @@ def nuts_ends(roots, y, rate, tilts, start=None, draws=1000):
         numpyro.deterministic("ends", jnp.sort(both, axis=0)[:, SOME])
 
     def run(tilt):
-        kernel = NUTS(model, init_strategy=init_to_value(values=start or {}), dense_mass=start is None)
+        kernel = NUTS(model, init_strategy=init_to_value(values=start))
         mcmc = MCMC(kernel, num_warmup=400, num_samples=draws, progress_bar=False)
         mcmc.run(jax.random.key(0), tilt)
         return mcmc.get_samples()["ends"]
@@ -42,24 +49,36 @@ def nuts_ends(roots, y, rate, tilts, start=None, draws=1000):
     return [{"lower": own[None, :, 0], "upper": own[None, :, 1]} for own in ends]
 
 
-def as_static(roots, y, **options):
-    """`sample_static` for roots that are affine in standard normal sites, read off by differentiating them."""
-    sites = {name: 0 * site["value"] for name, site in trace_of(roots).items() if site["type"] == "sample"}
-    zero, unravel = ravel_pytree(sites)
+def additive_ends(roots, y, rate, tilt):
+    """The formula models' sampler, for roots that are affine in standard normal sites, read off by differentiating."""
+    zero, unravel = ravel_pytree(zero_sites(roots))
 
     def at(position):
         return handlers.substitute(roots, unravel(position))()
 
-    with jax.enable_x64(True):
-        (lower, upper), (of_lower, of_upper) = np.asarray(at(zero)), np.asarray(jax.jacfwd(at)(zero), float)
-    on_width = np.abs(of_upper - of_lower).max(0) > 1e-6
-    X = np.c_[of_upper, (lower + upper) / 2, (upper - lower) / 2]
+    (lower, upper), (of_lower, of_upper) = np.asarray(at(zero)), np.asarray(jax.jacfwd(at)(zero))
+    on_width = np.abs(of_upper - of_lower).max(0) > 1e-9
+    # The midpoint's last column is for the anchor, which is left out.
+    blocks = (
+        Block(columns=np.vstack([of_upper.T[~on_width], 0 * y])),
+        Block(columns=of_upper.T[on_width], on_width=True),
+    )
+    origin = np.zeros(len(zero) + 1)
+    model = AdditiveRoots(blocks, origin, (upper - lower) / 2, Anchor(precision=0 * y, column=0 * y), scales=None)
+    curvature = by_sides(blocks, gram(blocks, np.full(len(y), rate)), 0.68 * np.eye(2))
+    own_guide = guide(blocks, curvature, curvature.plus_diagonal(origin + 1).colouring(), has_sampled_scales=False)
+    centre = (lower + upper) / 2
+    target = rqr.kernels.make_target(y - centre, rate=rate, tilt=tilt)
+    kernel = additive_hmc(*jax.device_put((model, own_guide)), target, warmup=200)
 
-    def law(is_free, mean):
-        return rqr.Gaussian(np.r_[0 * zero, mean], np.diag(np.r_[is_free, 0, 0] + 1e-10))
+    def step(state, key):
+        state, _ = kernel.step(key, state)
+        return state, model.values(state.position)
 
-    prior = rqr.JointPrior(midpoint=law(~on_width, [1, 0]), half_width=law(on_width, [0, 1]))
-    return rqr.sample_static(X, y, prior=prior, method="hmc", draws=2000, **options)
+    keys = jax.random.split(jax.random.key(1), 8200)
+    _, values = jax.lax.scan(step, kernel.init(jnp.asarray(origin), keys[0]), keys[1:])
+    midpoint, half_width = centre + values.midpoint[200:], np.abs(values.half_width[200:])
+    return {"lower": (midpoint - half_width)[None, :, SOME], "upper": (midpoint + half_width)[None, :, SOME]}
 
 
 def with_hidden_layer():
@@ -86,15 +105,14 @@ GAUSSIAN_BLOCKS = {
 }
 
 
-@short_runs
 @pytest.mark.slow
 @pytest.mark.parametrize("name", GAUSSIAN_BLOCKS)
-def test_gaussian_blocks_agree_with_the_static_sampler(name):
+def test_gaussian_blocks_agree_with_the_fast_sampler(name):
     roots = GAUSSIAN_BLOCKS[name]
-    tilts = [0.0, -0.1]
-    fast = as_static(roots, Y, rate=0.25, tilts=tilts).endpoints().isel(row=SOME)
-    for place, ends in enumerate(nuts_ends(roots, Y, 0.25, tilts)):
-        assert_same_law(ends, fast.isel(tilt=place))
+    tilts = [0.0, -0.04]
+    for tilt, ends in zip(tilts, nuts_ends(roots, Y, 0.25, tilts, zero_sites(roots)), strict=True):
+        with jax.enable_x64(True):
+            assert_same_law(ends, additive_ends(roots, Y, 0.25, tilt))
 
 
 @short_runs
@@ -110,28 +128,27 @@ def test_the_horseshoe_agrees_with_gibbs():
         assert_same_law(ends, fast.isel(tilt=place))
 
 
-@short_runs
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("evolution", "tilts"),
     [
         (None, [0.0, -0.06]),
         (rqr.FixedEvolution([2e-3, 0, 0]), [0.0, -0.06]),
-        (rqr.LearnedScales(4, [0.01, 1e-3]), [0.0]),
+        (rqr.LearnedScales(4, [0.01, 1e-4]), [0.0]),
     ],
     ids=["shared", "fixed", "learned"],
 )
 def test_state_paths_agree_with_gibbs(evolution, tilts):
     components = rqr.Trend() + rqr.Seasonal(12, 1)
-    fast = rqr.sample_dynamic(SERIES, components, evolution, rate=2.0, tilts=tilts, draws=3000)
+    fast = rqr.sample_dynamic(SERIES, components, evolution, rate=1.5, tilts=tilts, draws=3000)
 
     def roots():
         return zoo.states("level", components, evolution, y=SERIES)
 
-    start = {} if evolution is None else {"level": np.zeros((2, 49, 3)), "level_scales": np.array([2e-3, 2e-4])}
+    start = {} if evolution is None else {"level": np.zeros((2, 97, 3)), "level_scales": np.array([2e-3, 2e-5])}
     if start:
         start["level"][:, 0, 0] = [-0.5, 0.5]
-    for place, ends in enumerate(nuts_ends(roots, SERIES, 2.0, fast.row_tilts.values, start)):
+    for place, ends in enumerate(nuts_ends(roots, SERIES, 1.5, fast.row_tilts.values, start)):
         assert_same_law(ends, fast.endpoints().isel(tilt=place, row=SOME))
 
 

@@ -23,15 +23,15 @@ def columns_of(formula, data=DATA):
     [
         "age * sex",
         "0 + sex",
-        "sex:C(clinic) + sex",
-        "sex / dose + np.log(age)",
+        "age + sex:age + C(nurse):dose",
+        "sex / dose + age",
         "(age + dose + sex)**2",
         "I((age + 1) * dose) + scale(age) + center(dose)",
         "C(clinic) * sex * dose",
     ],
 )
 def test_linear_terms_are_the_columns_that_formulae_builds(terms):
-    expected = formulae.design_matrices(f"y ~ {terms}", DATA, extra_namespace={"np": np}).common.design_matrix
+    expected = formulae.design_matrices(f"y ~ {terms}", DATA).common.design_matrix
     found, labels = columns_of(f"y ~ {terms}")
     assert len(labels) == len(set(labels)) == np.linalg.matrix_rank(found) == np.linalg.matrix_rank(expected)
     assert np.linalg.matrix_rank(np.hstack([found, expected])) == len(labels)
@@ -43,7 +43,7 @@ def test_coefficients_have_the_usual_names_and_reference_levels():
     assert labels == (
         "Intercept",
         *("size[medium]", "size[large]"),
-        *("C(clinic, ref=2)[0]", "C(clinic, ref=2)[1]", "C(clinic, ref=2)[3]"),
+        *("clinic[0]", "clinic[1]", "clinic[3]"),
         "I(sex == 'm')",
         *("sex[f]:age", "sex[m]:age"),
     )
@@ -51,7 +51,7 @@ def test_coefficients_have_the_usual_names_and_reference_levels():
 
 def test_a_new_frame_is_read_as_the_fitted_one_was():
     data = DATA.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(DATA.row, "D"))
-    formula = "y ~ scale(dose) + poly(age, 2) + s(day) + gp(age) + C(clinic) * sex + (dose | clinic/patient)"
+    formula = "y ~ scale(dose) + poly(np.log(age), 2) + s(day) + gp(age) + C(clinic) * sex + (dose | clinic/patient)"
     rows, _ = FormulaRows.fit(formula, None, data)
     some = data.iloc[[7, 3]].drop(columns="y").iloc[:, ::-1]
     for frame in (some, pl.from_pandas(some), some.astype({"clinic": float, "sex": "category"}), some.to_dict("list")):
