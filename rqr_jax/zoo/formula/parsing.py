@@ -1,13 +1,21 @@
 """A formula's text as a list of terms. Bambi's `formulae` parses it and expands it, and nothing in it is run."""
 
 from collections.abc import Iterable
+from copy import copy
 from typing import NamedTuple
 
-from formulae import terms
+from formulae import expr, terms
 from formulae.parser import ParseError, Parser
 from formulae.resolver import Resolver, ResolverError
 from formulae.scanner import ScanError, Scanner
-from formulae.terms.call_resolver import CallResolverError, LazyCall, LazyOperator, LazyValue, LazyVariable
+from formulae.terms.call_resolver import (
+    CallResolver,
+    CallResolverError,
+    LazyCall,
+    LazyOperator,
+    LazyValue,
+    LazyVariable,
+)
 
 from rqr_jax.zoo.formula.expressions import Call, Constant, Expression, Name, call, names_in
 
@@ -74,20 +82,59 @@ def _expression(lazy: object) -> Expression:
     return Call(_SYNONYMS.get(function, function), arguments=tuple(map(_expression, lazy.args)), options=options)
 
 
-def _factor(component: object) -> Expression:
-    if isinstance(component, terms.Call):
-        return _expression(component.call)
-    assert isinstance(component, terms.Variable)
-    if component.reference is not None:
-        raise ParseError(f"Write I({component.name} == {component.reference!r}) for one level")
-    if not isinstance(component.name, str):
-        raise ParseError(f"{component.name} is no term. Write arithmetic inside I(...)")
-    return Name(component.name)
+def _is_operation(node: object, kind: str) -> bool:
+    return isinstance(node, expr.Binary) and node.operator.kind == kind
 
 
-def _term(term: object) -> WrittenTerm:
-    factors = tuple(map(_factor, term.components)) if isinstance(term, terms.Term) else ()
-    return WrittenTerm(name=":".join(map(str, factors)) or INTERCEPT, factors=factors)
+class _Arithmetic(CallResolver):
+    """With powers read as in R and Python. formulae takes ``-x**2`` for ``(-x)**2``, and ``a**b**c`` from the left."""
+
+    def visitBinaryExpr(self, node: expr.Binary) -> object:
+        left = node.left
+        if _is_operation(node, "STAR_STAR") and (isinstance(left, expr.Unary) or _is_operation(left, "STAR_STAR")):
+            regrouped = copy(left)
+            regrouped.right = expr.Binary(left.right, node.operator, node.right)
+            return regrouped.accept(self)
+        return super().visitBinaryExpr(node)
+
+
+class _Expander(Resolver):
+    """Expands a formula with each factor as a plain name, since formulae fails to compare calls such as s(log(x))."""
+
+    def __init__(self, tree: expr.Binary) -> None:
+        super().__init__(tree)
+        self._factors: dict[str, Expression] = {}
+
+    def _named(self, node: object) -> terms.Term:
+        factor = _expression(_Arithmetic(node).resolve())
+        self._factors[repr(factor)] = factor
+        return terms.Term(terms.Variable(repr(factor)))
+
+    visitCallExpr = visitQuotedNameExpr = _named
+
+    def visitVariableExpr(self, node: expr.Variable) -> terms.Term:
+        if node.level is not None:
+            raise ParseError(f"Write I({node.name.lexeme} == {node.level.value!r}) for one level")
+        return self._named(node)
+
+    def visitBinaryExpr(self, node: expr.Binary) -> object:
+        # formulae would put the intercept back.
+        if _is_operation(node, "PIPE") and _is_operation(node.left, "MINUS") and node.left.right == expr.Literal(1):
+            raise ParseError("Write (0 + x | group) for slopes with no intercept")
+        return super().visitBinaryExpr(node)
+
+    def visitLiteralExpr(self, node: expr.Literal) -> object:
+        if isinstance(node.value, str):
+            raise ParseError(f"Write a column's name in backticks, as `{node.value}`, and not in quotes")
+        return super().visitLiteralExpr(node)
+
+    def written(self, term: object) -> WrittenTerm:
+        names = [component.name for component in term.components] if isinstance(term, terms.Term) else []
+        for name in names:
+            if name not in self._factors:
+                raise ParseError(f"{name} is no term. Write arithmetic inside I(...)")
+        factors = tuple(self._factors[name] for name in names)
+        return WrittenTerm(name=":".join(map(str, factors)) or INTERCEPT, factors=factors)
 
 
 def _distinct(written: Iterable[WrittenTerm]) -> tuple[WrittenTerm, ...]:
@@ -102,15 +149,16 @@ def _described(text: str) -> WrittenFormula:
     tree = parser.parse()
     if not parser.at_end():
         raise ParseError(f"It should end before {parser.peek().lexeme!r}. Put a name that has spaces in backticks")
-    resolved = Resolver(tree).resolve()
+    expander = _Expander(tree)
+    resolved = expander.resolve()
     model = resolved if isinstance(resolved, terms.Model) else terms.Model(resolved)
-    varying = [(_term(term.factor), _term(term.expr)) for term in model.group_terms]
+    varying = [(expander.written(term.factor), expander.written(term.expr)) for term in model.group_terms]
     groups = (
         WrittenGroups(grouping=grouping, terms=_distinct(term for own, term in varying if own == grouping))
         for grouping in _distinct(grouping for grouping, _ in varying)
     )
-    response = None if model.response is None else _factor(model.response.term.components[0])
-    common = (_term(term) for term in model.common_terms if not isinstance(term, terms.NegatedIntercept))
+    response = None if model.response is None else expander.written(model.response.term).factors[0]
+    common = (expander.written(term) for term in model.common_terms if not isinstance(term, terms.NegatedIntercept))
     return WrittenFormula(response=response, terms=_distinct(common), groups=tuple(groups))
 
 

@@ -49,6 +49,19 @@ def test_coefficients_have_the_usual_names_and_reference_levels():
     )
 
 
+def test_nested_calls_and_constants_can_be_added_and_crossed():
+    _, labels = columns_of("y ~ s(log(age), k=3) + s(dose, k=3) + poly(nurse, 2) * sex - poly(nurse, 2)")
+    assert {"s(log(age))[0]", "s(dose)[0]", "poly(nurse)[2]:sex[f]"} < set(labels)
+
+
+@pytest.mark.parametrize(
+    "arithmetic", ["-dose**2", "(-dose)**2", "1.1**age**0.5", "2**-dose", "age - dose - 1 / age * 2"]
+)
+def test_arithmetic_is_pythons(arithmetic):
+    found, _ = columns_of(f"y ~ I({arithmetic})")
+    np.testing.assert_allclose(found[:, 1], eval(arithmetic, {}, DATA), atol=1e-12)
+
+
 def test_a_new_frame_is_read_as_the_fitted_one_was():
     data = DATA.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(DATA.row, "D"))
     formula = "y ~ scale(dose) + poly(np.log(age), 2) + s(day) + gp(age) + C(clinic) * sex + (dose | clinic/patient)"
@@ -93,6 +106,10 @@ def test_a_smooth_has_no_more_knots_than_values(term, columns):
         ("y ~ poly(nurse, 5)", "at most 4"),
         ("y ~ age dose", "should end before 'dose'"),
         ("y ~ age | patient", "should end before '|'"),
+        ("y ~ 'age'", "in backticks"),
+        ("y ~ 2 * age", "Write arithmetic inside I(...)"),
+        ("y ~ sex[m]", "Write I(sex == 'm')"),
+        ("y ~ (dose - 1 | patient)", "Write (0 + x | group)"),
         ("y ~ age^2", "Write a power as I(x**2)"),
         ("y ~ (age || patient)", "write one bar"),
         ("y ~ s(age", "cannot be read"),
