@@ -117,8 +117,7 @@ class Posterior(ABC):
         of_members = [
             label + problem for label, checks in zip(labels, self.checks, strict=True) for problem in checks.problems()
         ]
-        winsorized = self.targets.winsorized
-        return (*of_members, *([] if winsorized is None else winsorized.problems(self.targets.y)))
+        return (*of_members, *self.targets.problems)
 
     def _labelled(self, values: NumpyOrJax, *dims: str, **labels: ArrayLike) -> "xr.DataArray":
         """Name the axes of an array whose first is a grid's members. An axis with no ``labels`` is numbered."""

@@ -167,6 +167,10 @@ class Targets:
         return self.y if self.winsorized is None else self.winsorized.y
 
     @property
+    def problems(self) -> list[str]:
+        return [] if self.winsorized is None else self.winsorized.problems(self.y)
+
+    @property
     def members(self) -> int:
         return len(self.tilts)
 

@@ -1,15 +1,14 @@
 """An interval model from a formula and a frame."""
 
-from collections.abc import Mapping
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike, DTypeLike
 
-from rqr_jax.core.arrays import NumpyOrJax
-from rqr_jax.core.checks import check_choice, check_coverage
+from rqr_jax.core.checks import FitWarning, check_choice, check_coverage
+from rqr_jax.core.loss import order
 from rqr_jax.data.frames import TableLike
 from rqr_jax.inference.additive.methods import METHODS, AdditiveProblem, AdditiveRun
 from rqr_jax.inference.additive.plan import AdditivePlanner, Choices
@@ -84,30 +83,25 @@ class Model:
         plan, targets = self._planner.plan(request, restraint)
         return AdditiveProblem(designs=self._rows.designs, plan=plan, targets=targets)
 
-    def __call__(self, tilt: ArrayLike = 0.0, rate: ArrayLike = "auto") -> Array:
-        """The NumPyro model, which returns both roots (2, rows). ``tilt`` and ``rate`` are as in `sample`.
+    def __call__(self, tilt: ArrayLike = 0.0, rate: ArrayLike = "auto") -> None:
+        """The NumPyro model. ``tilt`` and ``rate`` are as in `sample`.
 
-        Each term is one site of standard normal coefficients, and `endpoints` turns their draws into the ends.
+        Each term is one site of standard normal coefficients. The site "ends" records the interval, shaped (2, rows).
         """
+        import numpyro  # Slow to load, and the fast sampler does without it.
+
         request = Request.checked(0.0 if is_traced(tilt) else tilt, None, rate, None, len(self._y), "nuts")
         problem = self._problem(request, Restraint())
+        for message in problem.targets.problems:
+            warnings.warn(message, FitWarning, stacklevel=2)
         unit = problem.plan.unit
         target = problem.member_target(0, prepare=np.asarray)
         if is_traced(tilt):
             shape = 1.0 if np.ndim(tilt) else problem.plan.prior.scale(problem.designs)
             target = target._replace(tilt=jnp.asarray(tilt) * shape / unit)
         roots, target = jax.tree.map(jnp.asarray, (problem.roots, target))
-        return unit * additive_model(roots, target, self._sites) + problem.pilot_roots.centre
-
-    def endpoints(self, samples: Mapping[str, NumpyOrJax], tilt: ArrayLike = 0.0) -> np.ndarray:
-        """The lower and upper ends (..., 2, rows) from ``mcmc.get_samples()``, for a run at this ``tilt``."""
-        from numpyro import handlers  # Slow to load, and the fast sampler does without it.
-
-        first = self._sites[0]
-        leading = np.shape(samples[first.name])[: -len(first.shape)]
-        flat = {name: jnp.reshape(draws, (-1, *np.shape(draws)[len(leading) :])) for name, draws in samples.items()}
-        roots = jax.vmap(lambda values: handlers.substitute(self, values)(tilt))(flat)
-        return np.sort(roots, axis=1).reshape(*leading, 2, -1)
+        values = unit * additive_model(roots, target, self._sites) + problem.pilot_roots.centre
+        numpyro.deterministic("ends", jnp.stack(order(*values)))
 
     def sample(
         self,

@@ -57,7 +57,7 @@ def test_plain_numpyro_runs_the_model_and_arviz_finds_no_likelihood():
     model = rqr.Model("y ~ dose + (1 | clinic)", DATA)
     mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=1500, progress_bar=False)
     mcmc.run(jax.random.key(0), tilt="shortest")
-    ends = model.endpoints(mcmc.get_samples(group_by_chain=True), tilt="shortest")[..., ::14]
+    ends = np.asarray(mcmc.get_samples(group_by_chain=True)["ends"])[..., ::14]
     assert_same_law({"lower": ends[:, :, 0], "upper": ends[:, :, 1]}, model.sample(tilt="shortest").endpoints(SOME))
     assert {"dose", "(1 | clinic)"} < set(mcmc.get_samples())
     assert not {"log_likelihood", "observed_data"} & set(arviz.from_numpyro(mcmc).groups())
@@ -70,8 +70,8 @@ def test_with_no_anchor_the_density_is_normal_sites_times_the_loss():
     rng = np.random.default_rng(0)
     with jax.enable_x64(True):
         sites = {site.name: 0.1 * rng.normal(size=site.shape) for site in model._sites}
-        lower, upper = model.endpoints({name: value[None] for name, value in sites.items()}, tilt=-0.05)[0]
-        found, _ = log_density(model, (-0.05,), {}, sites)
+        found, trace = log_density(model, (-0.05,), {}, sites)
+        lower, upper = np.asarray(trace["ends"]["value"])
         traced = jax.jit(lambda tilt: log_density(model, (tilt,), {}, sites)[0])(-0.05)
     normals = np.concatenate([value.ravel() for value in sites.values()])
     losses = post.rate * plain_loss(data.y, lower, upper, 0.8, post.row_tilts.values)

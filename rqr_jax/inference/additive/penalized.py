@@ -43,7 +43,7 @@ def moment_factor(block: Block) -> Floats:
 
 
 def _with_prior(data: Arrow, design: Design, spreads: Spreads) -> Arrow:
-    precisions = [(inverse := np.linalg.inv(factor)).T @ inverse for factor in spreads.factors]
+    precisions = [inverse.T @ inverse for inverse in map(np.linalg.inv, spreads.factors)]
     dense = data.dense.copy()
     first = len(spreads.sd)
     dense[np.diag_indices(first)] += spreads.sd**-2

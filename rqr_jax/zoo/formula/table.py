@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import NamedTuple, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
 from rqr_jax.data.columns import as_numbers, labels
-from rqr_jax.data.frames import TableLike, as_frame
+from rqr_jax.data.frames import TableLike, as_table
 from rqr_jax.storage.records import storable
 
 
@@ -66,6 +67,16 @@ class Column(NamedTuple):
         return self._replace(values=self.values[rows])
 
 
+def _frame(data: object) -> pd.DataFrame:
+    if isinstance(data, dict):
+        return as_table(pd.DataFrame(data if any(map(np.ndim, data.values())) else [data]))
+    if nw.dependencies.is_into_dataframe(data):
+        return as_table(data)
+    raise ValueError(
+        f"The data must be a pandas or polars DataFrame, or a dict of columns; got a {type(data).__name__}."
+    )
+
+
 @storable("formula-table")
 class Table(NamedTuple):
     rows: int
@@ -73,7 +84,7 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, data: TableLike, names: Collection[str]) -> Self:
-        frame, _ = as_frame(pd.DataFrame(data) if isinstance(data, dict) else data)
+        frame = _frame(data)
         for name in names:
             if name not in frame:
                 raise ValueError(f"The formula reads {name!r}, which the data lack.{suggestion(name, frame.columns)}")

@@ -132,6 +132,13 @@ def test_only_the_response_may_be_missing(term):
         rqr.Model(f"y ~ {term}", data)
 
 
+def test_the_data_must_have_named_columns_and_one_row_may_be_a_plain_dict():
+    with pytest.raises(ValueError, match="or a dict of columns; got a str"):
+        rqr.Model("y ~ age", "visits.csv")
+    rows, _ = FormulaRows.fit("y ~ age + sex", None, DATA)
+    assert rows.read({"age": 1, "sex": "m"}).rows == 1
+
+
 def test_groups_too_large_to_cross_are_refused_before_any_fit():
     rng = np.random.default_rng(0)
     data = {"y": rng.normal(size=40_000), "a": rng.integers(9000, size=40_000), "b": rng.integers(9000, size=40_000)}
