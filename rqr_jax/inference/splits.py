@@ -24,7 +24,9 @@ class Splits(NamedTuple):
 def _codes(name: str, labels: ArrayLike, rows: int) -> Indices:
     values = np.asarray(labels)
     if isinstance(labels, str):
-        raise ValueError(f"No formula here reads a column {labels!r}. Pass each row's label as {name}=.")
+        raise ValueError(
+            f"{name} is {labels!r}, and only the clusters of a formula's own column go by name. Pass one label per row."
+        )
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one label per row ({rows}); got shape {values.shape}.")
     codes, _ = pd.factorize(values)

@@ -10,8 +10,14 @@ from numpyro.infer.util import log_density
 import rqr_jax as rqr
 from tests.support import assert_same_law, assert_within_errors, clinic_visits, moments, plain_loss, short_runs
 
-DATA = clinic_visits(100, patients=8)
+# The wards have no effect and few rows each, so their prior outweighs the loss.
+DATA = clinic_visits(100, patients=8).assign(ward=np.arange(100) % 25)
 SOME = DATA[::14]
+
+
+def assert_same_moments(fast, nuts):
+    for (first, first_error), (second, second_error) in zip(moments(fast), moments(nuts), strict=True):
+        assert_within_errors(first - second, np.hypot(first_error, second_error))
 
 
 def assert_agrees_with_nuts(model, draws=1000):
@@ -20,6 +26,7 @@ def assert_agrees_with_nuts(model, draws=1000):
     nuts = model.sample(method="nuts", draws=draws, warmup=400, **options)
     for tilt in range(2):
         assert_same_law(*(post.endpoints(SOME).isel(tilt=tilt) for post in (fast, nuts)))
+        assert_same_moments(*(post.to_arviz()["posterior"]["term_sd"].isel(tilt=tilt) for post in (fast, nuts)))
     return fast, nuts
 
 
@@ -27,14 +34,14 @@ def assert_agrees_with_nuts(model, draws=1000):
 @pytest.mark.parametrize(
     ("formula", "width"),
     [
-        ("y ~ sex + s(age, k=6) + (1 + dose | patient)", None),
+        ("y ~ s(age, k=6) + (1 + dose | patient) + (1 | ward)", None),
         pytest.param(
             "y ~ s(age, period=6.3, k=5) + s(dose, by=sex, k=4) + (1 | clinic/patient)", "1", marks=pytest.mark.slow
         ),
         pytest.param(
             "y ~ s(age, dose, k=4) + (1 | nurse) + (1 | clinic)", "age + (1 | patient)", marks=pytest.mark.slow
         ),
-        pytest.param("y ~ gp(age, k=10) + dose", None, marks=pytest.mark.slow),
+        pytest.param("y ~ gp(age, k=10) + (dose | patient)", None, marks=pytest.mark.slow),
     ],
 )
 def test_the_fast_sampler_agrees_with_nuts_tilted_and_not(formula, width):
@@ -47,9 +54,7 @@ def test_sampled_scales_agree_with_nuts_tilted_and_not():
     model = rqr.Model("y ~ s(age, k=5) + (1 | nurse) + (1 | patient)", DATA, width="1", scales="sampled")
     fast, nuts = assert_agrees_with_nuts(model)
     for tilt in range(2):
-        figures = (moments(np.sqrt(post.scales.values[tilt])) for post in (fast, nuts))
-        for (first, first_error), (second, second_error) in zip(*figures, strict=True):
-            assert_within_errors(first - second, np.hypot(first_error, second_error))
+        assert_same_moments(*(np.sqrt(post.scales.values[tilt]) for post in (fast, nuts)))
 
 
 @short_runs

@@ -127,7 +127,7 @@ def test_cross_validation_by_row_and_by_group(model, post):
         blanked = rqr.Model(FORMULA, DATA.assign(y=DATA.y.mask(held)))
         ends[held] = blanked.sample(tilt="equal-tailed", draws=400).predict_interval()[held]
     assert post.cross_validate(fold).width.item() == pytest.approx(np.diff(ends).mean(), rel=0.01)
-    with pytest.raises(ValueError, match="No formula here reads a column 'clinic'"):
+    with pytest.raises(ValueError, match="clusters is 'clinic', and only"):
         post.cross_validate(clusters="clinic")
 
 

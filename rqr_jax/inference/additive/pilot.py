@@ -4,22 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rqr_jax.core.arrays import Floats
-from rqr_jax.inference.additive.design import Designs
+from rqr_jax.core.arrays import Floats, Mask
+from rqr_jax.inference.additive.design import Design, Designs
 from rqr_jax.inference.additive.penalized import PenalizedFit, Spreads
-from rqr_jax.inference.pilot.noise import Noise, residual_unit
+from rqr_jax.inference.pilot.noise import residual_unit, scaled_noise
 from rqr_jax.storage.records import storable
 
 _MOST_STEPS = 30
 _TOLERANCE = 0.02
+_EVEN_TOLERANCE = 0.2
+_LEAST_VARIANCE = 1e-10
 _MEAN_FREEDOM = 0.5
 _SCALE_FREEDOM = 0.1
 _FIRST_GROUP_SD = 0.3
 # Every residual counts as at least this share of the mean scale, so that rows with no noise get a finite rate.
 _LEAST_RESIDUAL = 0.03
 _MOST_STANDARDIZED_RESIDUAL = 4.0
-# Beyond the fitted rows, the scale may pass their least and greatest by this factor.
-_MOST_EXTRAPOLATION = np.array([1.0, 3.0])
+# Beyond the fitted rows, the scale may pass their greatest by this factor, and stays above their least.
+_MOST_EXTRAPOLATION = 3.0
 
 
 @storable("pilot-scale")
@@ -32,6 +34,29 @@ class PilotScale(NamedTuple):
 
     def of(self, values: Floats) -> Floats:
         return np.exp(np.clip(values + self.shift, *self.bounds))
+
+
+def _even_fit(design: Design, y: Floats, observed: Mask) -> tuple[Spreads, float]:
+    """The spreads and the log deviation of even noise, which can start orders of magnitude too large."""
+    spreads = Spreads.first_guess(design, _FIRST_GROUP_SD)
+    log_sd = 0.0
+    for _ in range(_MOST_STEPS):
+        fit = PenalizedFit(design, y, observed * np.exp(-2 * log_sd), spreads, _MEAN_FREEDOM)
+        residuals = (y - design.values(fit.coefficients))[observed]
+        spare = max(len(residuals) - fit.freedom.sum(), 0.1 * len(residuals))
+        found = float(np.log(max(residuals @ residuals / spare, _LEAST_VARIANCE)) / 2)
+        if abs(found - log_sd) <= _EVEN_TOLERANCE:
+            break
+        spreads = fit.spreads
+        log_sd = found
+    return spreads, found
+
+
+def _scoring_steps(squares: Floats, logs: Floats, observed: Mask) -> Floats:
+    """How far each row would move a normal law's log deviation, given its expected squared residual."""
+    least = (_LEAST_RESIDUAL * np.exp(logs[observed]).mean()) ** 2
+    standardized = np.maximum(squares + least, _LEAST_VARIANCE) * np.exp(-2 * logs)
+    return (np.minimum(standardized, _MOST_STANDARDIZED_RESIDUAL**2) - 1) / 2
 
 
 class AdditivePilot:
@@ -49,25 +74,15 @@ class AdditivePilot:
         self.unit = residual_unit(float(np.sqrt(np.mean((y[observed] - self.level) ** 2))), y[observed])
         standardized = np.where(observed, (y - self.level) / self.unit, 0)
 
-        mean_spreads = Spreads.first_guess(mean_design, _FIRST_GROUP_SD)
+        mean_spreads, log_sd = _even_fit(mean_design, standardized, observed)
         scale_spreads = Spreads.first_guess(scale_design, _FIRST_GROUP_SD)
-        logs = np.zeros(len(y))
-        is_even = True
+        logs = np.full(len(y), log_sd)
         for _ in range(_MOST_STEPS):
             mean = PenalizedFit(mean_design, standardized, observed * np.exp(-2 * logs), mean_spreads, _MEAN_FREEDOM)
             mean_spreads = mean.spreads
             residuals = standardized - mean_design.values(mean.coefficients)
-            if is_even:
-                # The scale's shape waits for its size, which can start orders of magnitude too large.
-                spare = max(observed.sum() - mean.freedom.sum(), 0.1 * observed.sum())
-                log_sd = np.log(max(residuals[observed] @ residuals[observed] / spare, 1e-10)) / 2
-                is_even = abs(log_sd - logs[0]) > 0.2
-                logs = np.full(len(y), log_sd)
-                if is_even:
-                    continue
-            squares = residuals**2 + mean.variances() + (_LEAST_RESIDUAL * np.exp(logs[observed]).mean()) ** 2
-            # A scoring step for a normal law's log deviation. Heavy tails make it less sure, and so shrink it more.
-            rises = (np.minimum(np.maximum(squares, 1e-10) * np.exp(-2 * logs), _MOST_STANDARDIZED_RESIDUAL**2) - 1) / 2
+            rises = _scoring_steps(residuals**2 + mean.variances(), logs, observed)
+            # Heavy tails make the steps less sure, and so shrink the scale's terms more.
             weight = 1 / max(np.mean(rises[observed] ** 2), 0.5)
             working = logs - log_sd + rises
             scale = PenalizedFit(scale_design, working, weight * observed, scale_spreads, _SCALE_FREEDOM)
@@ -83,9 +98,11 @@ class AdditivePilot:
         self.scale_fit = scale
         shift = -float(np.log(np.exp(values[observed]).mean()))
         fitted_range = np.array([values[observed].min(), values[observed].max()]) + shift
-        bounds = fitted_range + np.log(_MOST_EXTRAPOLATION) * [-1, 1]
+        bounds = fitted_range + np.array([0, np.log(_MOST_EXTRAPOLATION)])
         self.log_scale = PilotScale(coefficients=scale.coefficients, shift=shift, bounds=bounds)
         self.scale = self.log_scale.of(values)
         self.centre = self.level + self.unit * mean_design.values(mean.coefficients)
         parameters = min(mean.freedom.sum(), 0.9 * observed.sum())
-        self.noise = Noise(y[observed], self.centre[observed], parameters, coverage, scale=self.scale[observed])
+        self.noise = scaled_noise(
+            y[observed], self.centre[observed], self.scale[observed], _LEAST_RESIDUAL, parameters, coverage
+        )

@@ -11,7 +11,7 @@ import numpy as np
 from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.inference.pilot.design import StandardizedDesign
 from rqr_jax.inference.pilot.line import Pilot
-from rqr_jax.inference.pilot.noise import Noise
+from rqr_jax.inference.pilot.noise import scaled_noise
 
 _MOST_STEPS = 12
 _TOLERANCE = 0.03
@@ -138,7 +138,7 @@ class LinearScale:
         scale = self.scale[observed]
         parameters = min(np.sum(1 - line.penalties * line.covariance.diagonal()), 0.9 * rows)
         self.centre = design.values_at(X, self.line)
-        self.noise = Noise(y, self.centre[observed], parameters, coverage, scale=scale)
+        self.noise = scaled_noise(y, self.centre[observed], scale, _LEAST_RESIDUAL, parameters, coverage)
 
     def start(self, tilt: Floats) -> Floats:
         """Both roots' coefficients (..., 2, columns) at each standardized tilt."""

@@ -18,6 +18,9 @@ _MOST_RESIDUALS = 2**20
 _WINSORIZING_MARGIN = 0.15
 # With this many residuals, their own window counts as much as a normal law's.
 _ROWS_TO_TRUST = 30
+# A scale within this multiple of its floor is too large if its rows have under this share of the others' mean square.
+_FLOOR_REACH = 5.0
+_QUIET_SHARE = 0.1
 
 
 def normal_rate(coverage: float) -> float:
@@ -127,3 +130,19 @@ class Noise:
         trace = (slopes**2 @ law.weights) @ inverse_density / (upper - lower)
         # Ties make the density infinite, and one wild value makes the score's variance so.
         return float(2 / np.clip(trace, 0.5 / normal, 100 / normal))
+
+
+def scaled_noise(y: Floats, fitted: Floats, scale: Floats, floor: float, parameters: float, coverage: float) -> Noise:
+    """The law of the residuals over a ``scale`` that was kept above about ``floor``.
+
+    Rows that are far quieter than that floor are left out. They would shrink the window of every other row.
+    """
+    squares = ((y - fitted) / scale) ** 2
+    is_noisy = scale > _FLOOR_REACH * floor
+    if (
+        is_noisy.all()
+        or is_noisy.sum() < _ROWS_TO_MATCH
+        or squares[~is_noisy].mean() >= _QUIET_SHARE * squares[is_noisy].mean()
+    ):
+        return Noise(y, fitted, parameters, coverage, scale=scale)
+    return Noise(y[is_noisy], fitted[is_noisy], parameters * is_noisy.mean(), coverage, scale=scale[is_noisy])

@@ -19,6 +19,9 @@ _LEAST_FENCED_COVERAGE = 0.9
 # Responses are left as they are unless those beyond the fence add this share to the others' variance.
 _NAMED_EXCESS = 0.2
 _NUMERIC_EXCESS = 0.5
+_FEWEST_EXPECTED = 3
+_COMMON_SHARE = 0.12
+_FEWEST_NOISY_ROWS = 40
 _MOST_REFITS = 4
 _SETTLED_RISE = 1.1
 _FEWEST_ROWS = 10
@@ -85,12 +88,22 @@ def _influential(residuals: Floats, coverage: float, excess: float) -> Mask:
     return np.zeros(len(residuals), bool)
 
 
+def _are_expected(y: Floats, fitted: LocationScaleFit, far: Mask) -> bool:
+    """Whether the far rows are several, and are common where the fit finds the most noise, as in a small group."""
+    squares = (y - fitted.centre)[far] ** 2
+    shares = squares / squares.sum()
+    if fitted.scale is None or 1 / (shares @ shares) < _FEWEST_EXPECTED:
+        return False
+    is_noisy = ~np.isnan(y) & (fitted.scale >= np.median(fitted.scale[far]))
+    return bool(np.sum(far & is_noisy) > _COMMON_SHARE * max(is_noisy.sum(), _FEWEST_NOISY_ROWS))
+
+
 def _without_influential(y: Floats, whole: _Fit, fit: Callable[[Floats], _Fit], coverage: float, excess: float) -> _Fit:
     """A far response drags a fit towards itself, and can hide a nearer one until it is gone."""
     fitted = whole
     for _ in range(_MOST_REFITS):
         far = _influential(y - fitted.centre, coverage, excess)
-        if not far.any():
+        if not far.any() or _are_expected(y, fitted, far) or np.count_nonzero(~np.isnan(y) & ~far) < _FEWEST_ROWS / 2:
             break
         y = np.where(far, np.nan, y)
         fitted = fit(y)

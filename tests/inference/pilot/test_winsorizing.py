@@ -50,11 +50,13 @@ def test_a_long_tail_with_no_gap_is_pulled_in_only_for_a_named_tilt():
     assert [np.mean(y < lower), np.mean(y > upper)] == pytest.approx([0.05, 0.05], abs=0.015)
 
 
-def test_a_small_noisy_group_keeps_its_width():
+@pytest.mark.parametrize("tilt", [0.0, "equal-tailed"])
+@pytest.mark.parametrize(("quiet", "noisy"), [(1, 20), (1, 1e4), (0, 1)])
+def test_a_small_noisy_group_keeps_its_width(quiet, noisy, tilt):
     rng = np.random.default_rng(0)
     is_noisy = np.arange(2000) < 80
-    y = np.where(is_noisy, 20, 1) * rng.normal(size=2000)
-    post = rqr.sample_static(np.c_[np.ones(2000), is_noisy], y, tilt="equal-tailed", draws=300)
+    y = np.where(is_noisy, noisy, quiet) * rng.normal(size=2000)
+    post = rqr.sample_static(np.c_[np.ones(2000), is_noisy], y, tilt=tilt, draws=300)
     assert covered(post.predict_interval()[is_noisy], y[is_noisy]) > 0.82
 
 
