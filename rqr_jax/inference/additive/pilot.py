@@ -44,7 +44,7 @@ def _even_fit(design: Design, y: Floats, observed: Mask) -> tuple[Spreads, float
         fit = PenalizedFit(design, y, observed * np.exp(-2 * log_sd), spreads, _MEAN_FREEDOM)
         residuals = (y - design.values(fit.coefficients))[observed]
         spare = max(len(residuals) - fit.freedom.sum(), 0.1 * len(residuals))
-        found = float(np.log(max(residuals @ residuals / spare, _LEAST_VARIANCE)) / 2)
+        found = float(np.log(max(float(residuals @ residuals / spare), _LEAST_VARIANCE)) / 2)
         if abs(found - log_sd) <= _EVEN_TOLERANCE:
             break
         spreads = fit.spreads
@@ -83,7 +83,7 @@ class AdditivePilot:
             residuals = standardized - mean_design.values(mean.coefficients)
             rises = _scoring_steps(residuals**2 + mean.variances(), logs, observed)
             # Heavy tails make the steps less sure, and so shrink the scale's terms more.
-            weight = 1 / max(np.mean(rises[observed] ** 2), 0.5)
+            weight = 1 / max(float(np.mean(rises[observed] ** 2)), 0.5)
             working = logs - log_sd + rises
             scale = PenalizedFit(scale_design, working, weight * observed, scale_spreads, _SCALE_FREEDOM)
             scale_spreads = scale.spreads
