@@ -30,6 +30,7 @@ from .inference.static.priors import Ridge as Ridge
 from .inference.static.sample import sample_static as sample_static
 from .inference.validation import compare as compare
 from .kernels.factor import factor as factor
+from .kernels.traced.gibbs import Gibbs as Gibbs
 from .loading import load as load
 from .reports.plots import plot_band as plot_band
 from .reports.plots import plot_placements as plot_placements

@@ -2,7 +2,8 @@
 
 import jax.numpy as jnp
 
-from rqr_jax.core.arrays import PerRow
+from rqr_jax.core.arrays import BothRoots, PerRow
+from rqr_jax.core.loss import both_roots, half_width_of, midpoint_of
 from rqr_jax.core.target import Target
 
 
@@ -24,3 +25,10 @@ def midpoint_slopes(target: Target, midpoint: PerRow, half_width: PerRow, blur: 
 
 def half_width_slopes(target: Target, midpoint: PerRow, half_width: PerRow, blur: PerRow) -> PerRow:
     return -2 * half_width * _blurred_weights(target, midpoint, half_width, blur)
+
+
+def root_slopes(target: Target, roots: BothRoots, blur: PerRow) -> BothRoots:
+    """The same derivative, by each root."""
+    sides = jnp.asarray(midpoint_of(roots)), jnp.asarray(half_width_of(roots))
+    by_midpoint = midpoint_slopes(target, *sides, blur)
+    return jnp.asarray(both_roots(by_midpoint, half_width_slopes(target, *sides, blur))) / 2

@@ -100,7 +100,7 @@ class Model:
             shape = 1.0 if np.ndim(tilt) else problem.plan.prior.scale(problem.designs)
             target = target._replace(tilt=jnp.asarray(tilt) * shape / unit)
         roots, target = jax.tree.map(jnp.asarray, (problem.roots, target))
-        values = unit * additive_model(roots, target, self._sites) + problem.pilot_roots.centre
+        values = additive_model(roots, target, self._sites, problem.pilot_roots.centre, unit)
         numpyro.deterministic("ends", jnp.stack(order(*values)))
 
     def sample(

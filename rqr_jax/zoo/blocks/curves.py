@@ -10,7 +10,8 @@ from numpyro import distributions
 from rqr_jax.core.checks import as_positive, check_count, one_or_each
 from rqr_jax.inference.additive.design import NO_PENALTY
 from rqr_jax.zoo.bases import MOST_PROCESS_VARIABLES, ProcessBasis
-from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, normals, row_column, shares
+from rqr_jax.kernels.traced.marks import linear_site
+from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, row_column, shares
 from rqr_jax.zoo.formula.expressions import Constant, Expression, Name, call
 from rqr_jax.zoo.formula.parsing import INTERCEPT, WrittenFormula, WrittenTerm
 from rqr_jax.zoo.formula.predictor import Predictor
@@ -73,7 +74,7 @@ def smooth(
         else:
             of_curves = side.scales(max(count, 1), _CURVE_BOUND, sd)[penalty]
             deviations = jnp.where(is_linear, response.sd * design.sd[1:], of_curves)
-        return (deviations * normals(side.name, len(curves))) @ curves
+        return (deviations * linear_site(side.name, len(curves))) @ curves
 
     return shares(name, response.given(curves.T), on, level, values)
 
@@ -118,6 +119,6 @@ def gaussian_process(
 
     def values(side: Side) -> Array:
         deviations = side.scales(1, _PROCESS_BOUND, sd) * basis.deviations(spans)
-        return jnp.matmul(columns, deviations * normals(side.name, len(basis.orders)))
+        return jnp.matmul(columns, deviations * linear_site(side.name, len(basis.orders)))
 
     return shares(name, response.given(columns * basis.deviations(np.exp(_LOG_LENGTH[0]))), on, level, values)

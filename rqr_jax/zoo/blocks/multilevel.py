@@ -6,7 +6,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from rqr_jax.kernels.additive.blocks import Block
-from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, normals, row_column, shares
+from rqr_jax.kernels.traced.marks import linear_site
+from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, row_column, shares
 from rqr_jax.zoo.formula.expressions import missing_value
 from rqr_jax.zoo.formula.terms import combined
 
@@ -58,7 +59,7 @@ def groups(
     block = Block(columns=columns.T, level=places[codes], levels=len(is_new))
 
     def values(side: Side) -> Array:
-        drawn = [normals(side.name + suffix, count, columns.shape[1]) for suffix, count in counts.items() if count]
+        drawn = [linear_site(side.name + suffix, count, columns.shape[1]) for suffix, count in counts.items() if count]
         return jnp.asarray(block.values(side.scales(columns.shape[1], _GROUP_BOUND, sd) * jnp.concat(drawn)))
 
     return shares(name, response, on, level, values)

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from rqr_jax.core.checks import check_count
 from rqr_jax.zoo.blocks.regression import linear, ridge
-from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, concrete, normals, shares
+from rqr_jax.kernels.traced.marks import standard_normals
+from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, concrete, shares
 from rqr_jax.zoo.reservoir import EchoState
 
 
@@ -65,7 +66,7 @@ def network(
     response = Response.of(y, len(columns)).given(columns)
     seen = columns[response.observed]
     inputs = (columns - seen.mean(0)) / np.where(np.ptp(seen, axis=0) > 0, seen.std(0), np.inf)
-    weights = normals(f"{name}_hidden", 1 + columns.shape[1], check_count("hidden", hidden))
+    weights = standard_normals(f"{name}_hidden", (1 + columns.shape[1], check_count("hidden", hidden)), role=None)
     units = jnp.tanh(weights[0] + inputs @ weights[1:] / np.sqrt(columns.shape[1]))
     units = (units - units[response.observed].mean(0)) / np.sqrt(hidden)
 

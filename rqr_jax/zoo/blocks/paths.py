@@ -1,7 +1,6 @@
 """The block of state paths: trend, season and dynamic regression."""
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,28 +17,17 @@ from rqr_jax.inference.dynamic.model import Components
 from rqr_jax.inference.dynamic.plan import check_proper
 from rqr_jax.inference.dynamic.recipe import DynamicPlanner, Recipe
 from rqr_jax.inference.targets import Request
-from rqr_jax.kernels.dynamic.nuts import plain_states
 from rqr_jax.kernels.dynamic.paths import Paths
-from rqr_jax.zoo.blocks.shares import SIDES, USUAL_COVERAGE, Response, Side, concrete, normals, shares
+from rqr_jax.kernels.traced.marks import path_site, path_values
+from rqr_jax.zoo.blocks.shares import SIDES, USUAL_COVERAGE, Response, Side, concrete, shares
 
 _PRIOR_DRAWS = 32
-
-
-def _values(paths: Paths, shocks: Array) -> Array:
-    return paths.system.values(plain_states(paths.system, shocks))
-
-
-def _drawn(name: str, paths: Paths, *leading: int) -> Array:
-    """Paths (*leading, rows) from their shocks."""
-    rows, size = paths.system.f.shape
-    shocks = normals(name, *leading, rows + 1, size)
-    return jax.vmap(partial(_values, paths))(shocks) if leading else _values(paths, shocks)
 
 
 def _typical_size(paths: Paths) -> float:
     rows, size = paths.system.f.shape
     shocks = jnp.asarray(np.random.default_rng(0).normal(size=(_PRIOR_DRAWS, rows + 1, size)))
-    return float(jnp.sqrt(jnp.mean(jax.vmap(partial(_values, paths))(shocks) ** 2)))
+    return float(jnp.sqrt(jnp.mean(path_values(paths, shocks) ** 2)))
 
 
 def _planned(y: np.ndarray, components: Components, evolution: Evolution, coverage: float) -> Plan:
@@ -94,15 +82,15 @@ def states(
         mean = mean - mean[response.observed].mean()
 
     if on == "both" and width is None:
-        return mean + unit * _drawn(name, paths, 2)
+        return mean + unit * path_site(name, paths, 2)
 
     def side_values(side: Side) -> Array:
         if not side.on_width:
-            return mean + unit * _drawn(side.name, paths)
+            return mean + unit * path_site(side.name, paths)
         if on == "width" or width is None:
-            return side.scales(1, 0.0, None) * _drawn(side.name, paths) / size
+            return side.scales(1, 0.0, None) * path_site(side.name, paths) / size
         start = width.system.m0 * level
-        return unit * _drawn(side.name, width._replace(system=replace(width.system, m0=start)))
+        return unit * path_site(side.name, width._replace(system=replace(width.system, m0=start)))
 
     if on == "midpoint":
         response = response._replace(mean=0.0, sd=unit)

@@ -13,7 +13,8 @@ from rqr_jax.inference.pilot.line import Pilot
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.priors import Horseshoe
 from rqr_jax.kernels.factor import density_term
-from rqr_jax.zoo.blocks.shares import SIDES, USUAL_COVERAGE, Response, Side, as_columns, normals, shares
+from rqr_jax.kernels.traced.marks import linear_site
+from rqr_jax.zoo.blocks.shares import SIDES, USUAL_COVERAGE, Response, Side, as_columns, shares
 from rqr_jax.zoo.linear_columns import LINEAR_SD, whitening
 
 # The width's horseshoe is this much smaller than the midpoint's.
@@ -24,7 +25,7 @@ def ridge(side: Side, columns: Floats | Array, sd: float | None) -> Array:
     """The coefficients of columns whose mean squares add up to about 1. The width's are shrunk towards none."""
     if sd is None and not side.on_width:
         sd = LINEAR_SD * side.response.sd
-    return side.scales(1, LINEAR_SD, sd) * normals(side.name, columns.shape[1])
+    return side.scales(1, LINEAR_SD, sd) * linear_site(side.name, columns.shape[1])
 
 
 def _centred(X: Floats, response: Response) -> Floats:
@@ -74,7 +75,7 @@ def _shrunk(name: str, shape: tuple[int, ...], global_scale: float, slab_sd: flo
     # N(0, τ²λ²) times the slab is a narrower normal, and a term in the scales alone.
     variance = (overall * local) ** 2
     density_term(f"{name}_slab", -jnp.log(variance + slab_sd**2) / 2)
-    return normals(name, *shape) * (1 / variance + slab_sd**-2) ** -0.5
+    return linear_site(name, *shape) * (1 / variance + slab_sd**-2) ** -0.5
 
 
 def horseshoe(
@@ -108,7 +109,7 @@ def horseshoe(
         if not level:
             return roots
         level_sd = coordinates.unit / np.sqrt(coordinates.prior.location.precision[0, 0])
-        return roots + design @ coordinates.origin + level_sd * normals(f"{name}_level", 2, 1)
+        return roots + design @ coordinates.origin + level_sd * linear_site(f"{name}_level", 2, 1)
 
     def values(side: Side) -> Array:
         share = _WIDTH_SHARE if side.on_width else 1.0

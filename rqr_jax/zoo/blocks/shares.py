@@ -15,6 +15,7 @@ from rqr_jax.core.arrays import Floats, Mask
 from rqr_jax.core.checks import as_finite, as_response, check_choice, check_positive_number
 from rqr_jax.inference.pilot.line import Pilot, observed_rows
 from rqr_jax.inference.pilot.noise import residual_unit
+from rqr_jax.kernels.traced.marks import linear_site
 from rqr_jax.runtime.compiling import is_traced
 from rqr_jax.zoo.formula.table import Column
 
@@ -81,10 +82,6 @@ class Response(NamedTuple):
         return self._replace(half_width=float(pilot.noise.typical_window().half_width))
 
 
-def normals(name: str, *shape: int) -> Array:
-    return jnp.asarray(numpyro.sample(name, distributions.Normal().expand(shape).to_event()))
-
-
 def bounded_scales(name: str, bound: Floats) -> Array:
     """A bound keeps the tails Gaussian, as a tilt needs. The cube of a uniform variate favours small scales."""
     root = numpyro.sample(f"{name}_root", distributions.Uniform().expand(bound.shape).to_event())
@@ -109,7 +106,7 @@ class Side(NamedTuple):
 
 def level_of(name: str, response: Response) -> Array:
     """Shaped (2, 1). The midpoint's prior reaches zero, so that a second level in a model does no harm."""
-    midpoint, half_width = normals(f"{name}_level", 2)
+    midpoint, half_width = linear_site(f"{name}_level", 2)
     midpoint = response.mean + np.hypot(_LEVEL_SD * response.sd, response.mean / 2) * midpoint
     half_width = response.half_width * (1 + _HALF_WIDTH_SD * half_width)
     return jnp.stack([midpoint - half_width, midpoint + half_width])[:, None]
