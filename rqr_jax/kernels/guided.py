@@ -39,8 +39,8 @@ class Guide(Protocol[Point]):
 
     def values(self, point: Point) -> Array: ...
 
-    def offset(self, force: Array, key: PRNGKeyArray | None = None) -> Point:
-        """How far a force on the values moves the mean; with a ``key``, plus a draw's distance from it."""
+    def shift(self, force: Array) -> Point:
+        """How far a force on the values moves the mean."""
 
 
 class UnitGuide(NamedTuple):
@@ -51,8 +51,13 @@ class UnitGuide(NamedTuple):
     def values(self, point: Array) -> Array:
         return point
 
-    def offset(self, force: Array, key: PRNGKeyArray | None = None) -> Array:
-        return force if key is None else force + jax.random.normal(key, force.shape, force.dtype)
+    def shift(self, force: Array) -> Array:
+        return force
+
+    def move(self, key: PRNGKeyArray, point: Array, step_size: Scalar, excess: "Excess") -> tuple[Array, Scalar]:
+        velocity_key, move_key = jax.random.split(key)
+        velocity = jax.random.normal(velocity_key, point.shape, point.dtype)
+        return guided_move(move_key, self, point, velocity, step_size, excess)
 
 
 class Excess(NamedTuple):
@@ -79,31 +84,25 @@ class _Flight(NamedTuple, Generic[Point]):
 
 
 def guided_move(
-    key: PRNGKeyArray, guide: Guide[Point], point: Point, step_size: Scalar, excess: Excess
+    key: PRNGKeyArray, guide: Guide[Point], point: Point, velocity: Point, step_size: Scalar, excess: Excess
 ) -> tuple[Point, Scalar]:
-    """The point after one move, and the chance of accepting it."""
-    velocity_key, uniform_key = jax.random.split(key)
-    jitter, chance = jax.random.uniform(uniform_key, (2,), step_size.dtype)
+    """The point after one move, and the chance of accepting it. ``velocity`` is a draw's distance from the centre."""
+    jitter, chance = jax.random.uniform(key, (2,), step_size.dtype)
     turn = quarter_turn(step_size, jitter)
-    values = guide.values(point)
     centre_values = guide.values(guide.centre)
 
     def step(_: Array, flight: _Flight) -> _Flight:
         flight = flight.turned(turn.size / 2)
         force = -turn.size * excess.slopes(centre_values + guide.values(flight.offset), turn.usual_size)
-        velocity = jax.tree.map(add, flight.velocity, guide.offset(force))
+        velocity = jax.tree.map(add, flight.velocity, guide.shift(force))
         # A turn keeps the guide's own energy, so only the kicks' work needs counting.
         work = jnp.vdot(force, guide.values(flight.velocity) + guide.values(velocity)) / 2
         return _Flight(flight.offset, velocity, flight.kinetic_rise + work).turned(turn.size / 2)
 
-    start = _Flight(
-        offset=jax.tree.map(sub, point, guide.centre),
-        velocity=guide.offset(jnp.zeros_like(values), velocity_key),
-        kinetic_rise=jnp.zeros_like(chance),
-    )
+    start = _Flight(offset=jax.tree.map(sub, point, guide.centre), velocity=velocity, kinetic_rise=0 * chance)
     end = jax.lax.fori_loop(0, turn.steps, step, start)
     proposed = jax.tree.map(add, guide.centre, end.offset)
-    rise = jnp.sum(excess.energies(guide.values(proposed)) - excess.energies(values)) + end.kinetic_rise
+    rise = jnp.sum(excess.energies(guide.values(proposed)) - excess.energies(guide.values(point))) + end.kinetic_rise
     acceptance = jnp.minimum(jnp.nan_to_num(jnp.exp(-rise)), 1)
     return select(chance < acceptance, proposed, point), acceptance
 

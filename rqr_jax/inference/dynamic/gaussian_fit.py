@@ -73,8 +73,7 @@ def _discounted(model: Paths, factors: Floats, precision: Floats, y: Floats) -> 
     system = model.system
     observations = Sites.observing(y, precision)
     gains, W = discounted_gains(system, observations.precision, jnp.asarray(factors), model.live)
-    shocks = jnp.zeros((len(model.live) + 1, len(system.m0)))
-    return _Discounted(g=gains.g, z=innovations(system, gains, observations, shocks), W=W)
+    return _Discounted(g=gains.g, z=innovations(system, gains, observations), W=W)
 
 
 @jit_compact_loops

@@ -37,7 +37,7 @@ def _deviances(model: Paths, weights: Floats, y: Floats, noises: Floats, state_f
         system = replace(model.system, scales=factors)
         sites = Sites.observing(y, weights / noise)
         gains = filter_gains(system, sites.precision)
-        z = innovations(system, gains, sites, jnp.zeros((len(y) + 1, len(factors))))
+        z = innovations(system, gains, sites)
         precision = jnp.where(weights > 0, sites.precision * gains.g, 1)
         return jnp.sum(z**2 / precision - jnp.log(precision))
 

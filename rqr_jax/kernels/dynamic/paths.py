@@ -65,23 +65,23 @@ class Paths(NamedTuple):
         gains, W = discounted_gains(self.system, precision, self.discounts, self.live)
         return replace(self.system, noise=Matrices(_factors(W))), gains, W[self.last_time]
 
-    def solve(self, sites: Sites, key: PRNGKeyArray | None = None, gains: Gains | None = None) -> Path:
-        """The mean of the path given the sites, or with a ``key`` an exact draw of it.
+    def perturbation(self, key: PRNGKeyArray, precision: PerRow) -> tuple[Shocks, PerRow]:
+        """The shocks, and the noise on the sites' information, under which the smoothed mean is a draw."""
+        rows, states = self.system.f.shape
+        prior_key, site_key = jax.random.split(key)
+        # Drawn flat, so that the generator vectorizes. The condition always holds: it is what stops XLA
+        # from running the generator again for each use of the shocks.
+        flat = standard_normal(prior_key, jnp.zeros((rows + 1) * states, self.system.f.dtype))
+        shocks = jax.lax.cond(self.live[0] > 0, lambda x: x, jnp.zeros_like, flat)
+        return shocks.reshape(rows + 1, states), jnp.sqrt(precision) * standard_normal(site_key, precision)
 
-        Under a frozen ``W``, sites of one precision can share their ``gains``.
-        """
-        system, gains, last_W = self._filter(sites.precision) if gains is None else (self.system, gains, None)
-        rows, states = system.f.shape
-        shocks = jnp.zeros((rows + 1, states), system.f.dtype)
-        if key is not None:
-            prior_key, site_key = jax.random.split(key)
-            # Drawn flat, so that the generator vectorizes. The condition always holds: it is what stops XLA
-            # from running the generator again for each use of the shocks.
-            shocks = jax.lax.cond(
-                self.live[0] > 0, lambda x: x, jnp.zeros_like, standard_normal(prior_key, shocks.ravel())
-            )
-            shocks = shocks.reshape(rows + 1, states)
-            noise = jnp.sqrt(sites.precision) * standard_normal(site_key, sites.precision)
+    def solve(self, sites: Sites, key: PRNGKeyArray | None = None) -> Path:
+        """The mean of the path given the sites, or with a ``key`` an exact draw of it."""
+        system, gains, last_W = self._filter(sites.precision)
+        if key is None:
+            shocks = jnp.zeros((len(system.f) + 1, len(system.m0)), system.f.dtype)
+        else:
+            shocks, noise = self.perturbation(key, sites.precision)
             sites = sites._replace(information=sites.information + noise)
         shocks = smooth(system, gains, sites, shocks)
         return Path(shocks=shocks, states=system.states(shocks), last_W=last_W)

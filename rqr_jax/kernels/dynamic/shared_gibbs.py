@@ -5,6 +5,7 @@ mixture. Each path takes a `guided_move` instead, around its prior times sites o
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -19,9 +20,9 @@ from rqr_jax.core.loss import both_roots
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import Kernel, make_kernel
 from rqr_jax.kernels.dynamic.path_guide import PathGuide
-from rqr_jax.kernels.dynamic.paths import Path, Paths
+from rqr_jax.kernels.dynamic.paths import Paths
 from rqr_jax.kernels.dynamic.shared_roots import Shared, through
-from rqr_jax.kernels.guided import guided_move, root_curvature
+from rqr_jax.kernels.guided import root_curvature
 from rqr_jax.kernels.midpoints import half_width_slopes, midpoint_slopes, row_energies
 from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, tuned
 from rqr_jax.kernels.sweep import starting_rate_factor
@@ -45,11 +46,12 @@ class SharedState(NamedTuple):
 
 
 def _guide(paths: Paths, anchor: PerRow, precision: PerRow) -> PathGuide:
-    return PathGuide.of(paths, filter_gains(paths.system, precision), anchor, precision).without_shocks()
+    return PathGuide.of(paths, filter_gains(paths.system, precision), anchor, precision)
 
 
 def _moved(
     key: PRNGKeyArray,
+    paths: Paths,
     guide: PathGuide,
     path: GuidedPath,
     energies: Callable[[PerRow], PerRow],
@@ -62,8 +64,9 @@ def _moved(
     """
     sd = jnp.sqrt(guide.variance)
     excess = guide.excess(energies, lambda values, step_size: slopes(values, step_size * sd))
-    moved, acceptance = guided_move(key, guide, Path(shocks=None, states=path.states), path.step_size, excess)
-    return moved.states, acceptance
+    move = guide.move(key, paths.system.values(path.states), path.step_size, excess)
+    added = replace(paths.system, m0=(1 - move.kept) * paths.system.m0).states(move.added)
+    return move.kept * path.states + added, move.acceptance
 
 
 def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) -> Kernel[SharedState, Shared[Scalar]]:
@@ -113,6 +116,7 @@ def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) 
 
         midpoint_states, midpoint_acceptance = _moved(
             midpoint_key,
+            model.midpoint,
             guides.midpoint,
             state.paths.midpoint,
             lambda values: row_energies(rated, values, half_width),
@@ -121,6 +125,7 @@ def shared_gibbs(model: Shared[Paths], target: Target, warmup: ArrayLike = 200) 
         new_midpoint = model.midpoint.system.values(midpoint_states)
         half_width_states, half_width_acceptance = _moved(
             half_width_key,
+            model.half_width,
             guides.half_width,
             state.paths.half_width,
             lambda values: row_energies(rated, new_midpoint, values),

@@ -14,17 +14,25 @@ from jaxtyping import Int, PRNGKeyArray
 from rqr_jax.core.arrays import BothRoots, Scalar
 from rqr_jax.core.loss import both_roots, half_width_of, midpoint_of
 from rqr_jax.core.target import Target
+from rqr_jax.kernels.base import in_any_chain
 from rqr_jax.kernels.guided import root_curvature, warm_up_mean
 from rqr_jax.kernels.midpoints import root_slopes
 from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, tuned
 from rqr_jax.kernels.sweep import stacked
-from rqr_jax.kernels.traced.block_moves import LinearBlock, PathBlock, Surroundings
+from rqr_jax.kernels.traced.block_moves import Filtered, LinearBlock, PathBlock, Surroundings
 from rqr_jax.kernels.traced.reading import Reading, SiteValues
 from rqr_jax.kernels.traced.structure import Blocks, Effects
 from rqr_jax.storage.records import storable
 
 # A chain with no start of its own begins with this many draws from the guides.
 STARTING_SWEEPS = 8
+# The sweep costs as much as a guided move, and adds a little less to the mixing of a path that is slow.
+_MOVES_PER_SWEEP = 4
+# As a share of the half-width.
+_BANDWIDTH = 0.2
+_MOST_CURVATURE_RATIO = 4.0
+# The posterior has heavier tails than its curvature implies, and a wider guide makes the moves long enough for them.
+_CURVATURE_SHARE = 0.5
 
 
 @storable("block-tuning")
@@ -43,18 +51,33 @@ class BlockTuning(NamedTuple):
         return cls(anchors=roots, step_sizes=step_sizes, tunings=Tuning.starting_at(step_sizes), age=age)
 
 
+class Swept(NamedTuple):
+    sites: SiteValues
+    tuning: BlockTuning
+    curvatures: Array  # As the new roots suggest them.
+
+
 class BlockSweep:
-    """``reading(effects)`` is the model given all its other sites. ``like`` has the shapes of the blocks' own."""
+    """``reading(effects)`` is the model given all its other sites. ``like`` has the shapes of the blocks' own.
+
+    ``curvatures`` (2,) are about the loss's mean second derivative by each root.
+    """
 
     def __init__(
-        self, reading: Callable[[Effects], Reading], blocks: Blocks, like: SiteValues, target: Target | None = None
+        self,
+        reading: Callable[[Effects], Reading],
+        blocks: Blocks,
+        like: SiteValues,
+        curvatures: Array,
+        earlier: dict[str, Filtered],
+        target: Target | None = None,
     ) -> None:
         zeros = Effects.zeros(blocks, like)
         origin = reading(zeros)
         self._blocks = blocks
         self._target = origin.loss.target() if target is None else target
         self._base = origin.loss.roots
-        self._curvature = root_curvature(self._target.coverage) * self._target.rate
+        self._curvature = curvatures[:, None] * self._target.rate
 
         def of_linear(linear: SiteValues) -> Reading:
             return reading(zeros._replace(linear=linear))
@@ -62,10 +85,12 @@ class BlockSweep:
         def of_path(name: str, values: Array) -> BothRoots:
             return reading(zeros._replace(paths=zeros.paths | {name: values})).loss.roots
 
-        self._parts: dict[tuple[str, ...], LinearBlock | PathBlock] = {
-            (name,): PathBlock(name, partial(of_path, name), origin.paths[name], zeros.paths[name], self._curvature)
-            for name in blocks.paths
+        paths = {
+            name: PathBlock(name, partial(of_path, name), origin.paths[name], own, self._curvature, earlier.get(name))
+            for name, own in zeros.paths.items()
         }
+        self.filtered = {name: block.filtered for name, block in paths.items()}
+        self._parts: dict[tuple[str, ...], LinearBlock | PathBlock] = {(name,): block for name, block in paths.items()}
         if blocks.linear:
             self._parts[blocks.linear] = LinearBlock(
                 lambda at: of_linear(at).loss.roots, lambda at: of_linear(at).energy, zeros.linear, self._curvature
@@ -82,12 +107,20 @@ class BlockSweep:
 
     def _working_responses(self, roots: BothRoots) -> BothRoots:
         """Sites that observe these have the loss's slope at the roots."""
-        slopes = root_slopes(self._target, roots, jnp.zeros_like(self._curvature))
+        slopes = root_slopes(self._target, roots, jnp.zeros_like(self._target.rate))
         return roots - slopes / jnp.where(self._curvature > 0, self._curvature, 1)
+
+    def _found_curvatures(self, roots: BothRoots) -> Array:
+        """The width times the responses' density at each root."""
+        target = self._target
+        is_near = jnp.abs(target.y - roots) < _BANDWIDTH * jnp.abs(half_width_of(roots))
+        share = jnp.sum(is_near & (target.rate > 0), axis=1, dtype=roots.dtype) / jnp.count_nonzero(target.rate)
+        usual = root_curvature(target.coverage)
+        return jnp.clip(_CURVATURE_SHARE * share / _BANDWIDTH, usual / _MOST_CURVATURE_RATIO, usual * _MOST_CURVATURE_RATIO)
 
     def step(
         self, key: PRNGKeyArray, sites: SiteValues, tuning: BlockTuning, warmup: ArrayLike
-    ) -> tuple[SiteValues, BlockTuning]:
+    ) -> Swept:
         points = {names: part.start({name: sites[name] for name in names}) for names, part in self._parts.items()}
         shares = {names: part.share(points[names]) for names, part in self._parts.items()}  # type: ignore[arg-type]
         roots = sum(shares.values(), self._base)
@@ -107,12 +140,14 @@ class BlockSweep:
                 is_exact=is_exact,
             )
             point, acceptance = part.move(move_key, points[names], around)  # type: ignore[arg-type]
-            if isinstance(part, PathBlock) and point.states.ndim == 3:
-                point = part.swept(sweep_key, point, around, names[0] in self._blocks.reversed_pairs)
+            if isinstance(part, PathBlock) and point.values.ndim == 2:
+                swept = partial(part.swept, sweep_key, around=around, is_reversed=names[0] in self._blocks.reversed_pairs)
+                point = jax.lax.cond(in_any_chain(tuning.age % _MOVES_PER_SWEEP == 0), swept, lambda pair: pair, point)
             shares[names] = part.share(point)
             moved |= part.sites(point)
             acceptances.append(acceptance)
         age = tuning.age + 1
         tune = partial(tuned, age=age, warmup=jnp.where(is_exact, warmup, age - 1))
         step_sizes, tunings = jax.vmap(tune)(tuning.step_sizes, tuning.tunings, jnp.stack(acceptances))
-        return moved, BlockTuning(anchors=anchors, step_sizes=step_sizes, tunings=tunings, age=age)
+        tuning = BlockTuning(anchors=anchors, step_sizes=step_sizes, tunings=tunings, age=age)
+        return Swept(sites=moved, tuning=tuning, curvatures=self._found_curvatures(sum(shares.values(), self._base)))

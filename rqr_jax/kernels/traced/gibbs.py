@@ -13,19 +13,31 @@ from numpyro.infer.gibbs import GibbsState
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from rqr_jax.kernels.guided import root_curvature, warm_up_mean
 from rqr_jax.kernels.loss_site import NO_RATE
+from rqr_jax.kernels.traced.block_moves import Filtered
 from rqr_jax.kernels.traced.block_sweep import STARTING_SWEEPS, BlockSweep, BlockTuning
 from rqr_jax.kernels.traced.reading import ModelCall, Reading, SiteValues, read
 from rqr_jax.kernels.traced.sites import surveyed
 from rqr_jax.kernels.traced.structure import Blocks, Effects, drawable_blocks
+from rqr_jax.runtime.devices import platform
 
 _Model = Callable[..., object]
 _Keywords = Mapping[str, object] | None
 
 
+def _quickest_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A path needs thousands of variates a sweep, which Philox makes several times faster on a CPU."""
+    if platform() != "cpu":
+        return key
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+
+
 class BlockState(NamedTuple):
     z: SiteValues
     tuning: BlockTuning
+    curvatures: jax.Array
+    filtered: dict[str, Filtered]
     warmup: jax.Array
     rng_key: PRNGKeyArray
 
@@ -41,28 +53,50 @@ class _BlockKernel(MCMCKernel):
         self._blocks = blocks
         self._has_start = has_start
 
-    def _reading(self, z: SiteValues, args: tuple, kwargs: _Keywords, effects: Effects) -> Reading:
+    def _reading(self, like: SiteValues, args: tuple, kwargs: _Keywords) -> Callable[[Effects], Reading]:
         call = ModelCall(model=self.model, args=args, kwargs=kwargs or {}, factor=self._factor)
-        return read(call, z | effects.linear, effects.paths, unconstrained=False)
+
+        # Under `jit` the model's Python runs once, however often the sweep reads it.
+        @jax.jit
+        def reading(effects: Effects) -> Reading:
+            unread = {name: jnp.zeros_like(like[name]) for name in effects.paths}
+            return read(call, unread | effects.linear, effects.paths, unconstrained=False)
+
+        return reading
 
     def init(
         self, rng_key: PRNGKeyArray, num_warmup: int, init_params: SiteValues, args: tuple, kwargs: _Keywords
     ) -> BlockState:
         z = {name: jnp.asarray(values, float) for name, values in init_params.items()}
-        loss = jax.eval_shape(lambda: self._reading(z, args, kwargs, Effects.zeros(self._blocks, z))).loss
+        reading = self._reading(z, args, kwargs)
+        loss = reading(Effects.zeros(self._blocks, z)).loss
         if loss.rate is None:
             raise ValueError(NO_RATE)
         starting = 0 if self._has_start else min(STARTING_SWEEPS, num_warmup)
-        tuning = BlockTuning.starting(self._blocks, jnp.zeros(loss.roots.shape), starting)
-        return BlockState(z=z, tuning=tuning, warmup=jnp.int32(num_warmup - starting), rng_key=rng_key)
+        curvatures = jnp.full(2, root_curvature(loss.coverage), loss.roots.dtype)
+        shapes = jax.eval_shape(lambda: BlockSweep(reading, self._blocks, z, curvatures, {}).filtered)
+        return BlockState(
+            z=z,
+            tuning=BlockTuning.starting(self._blocks, loss.roots, starting),
+            curvatures=curvatures,
+            filtered=jax.tree.map(lambda like: jnp.full(like.shape, jnp.nan, like.dtype), shapes),
+            warmup=jnp.int32(num_warmup - starting),
+            rng_key=rng_key,
+        )
 
     def sample(self, state: BlockState, args: tuple, kwargs: _Keywords) -> BlockState:
         rng_key, key = jax.random.split(state.rng_key)
-        # Under `jit` the model's Python runs once, however often the sweep reads it.
-        reading = jax.jit(partial(self._reading, jax.tree.map(jnp.zeros_like, state.z), args, kwargs))
         with jax.default_matmul_precision("highest"):
-            z, tuning = BlockSweep(reading, self._blocks, state.z).step(key, state.z, state.tuning, state.warmup)
-        return state._replace(z=z, tuning=tuning, rng_key=rng_key)
+            reading = self._reading(state.z, args, kwargs)
+            sweep = BlockSweep(reading, self._blocks, state.z, state.curvatures, state.filtered)
+            swept = sweep.step(_quickest_key(key), state.z, state.tuning, state.warmup)
+        return state._replace(
+            z=swept.sites,
+            tuning=swept.tuning,
+            curvatures=warm_up_mean(state.curvatures, swept.curvatures, state.tuning.age, state.warmup),
+            filtered=sweep.filtered,
+            rng_key=rng_key,
+        )
 
     def refresh(self, state: BlockState, args: tuple, kwargs: _Keywords) -> BlockState:
         return state

@@ -1,0 +1,178 @@
+"""The pilot of a traced model: its own prior and roots, fitted by Gauss–Newton steps as if the noise were normal.
+
+The midpoint is regressed on the responses, and the half-width on the residuals' sizes, so the roots end up in order.
+The prior is averaged over draws from the last step's Gaussian. Otherwise a group scale would collapse to zero.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rqr_jax.core.arrays import BothRoots, PerRow, Scalar
+from rqr_jax.core.loss import both_roots, half_width_of, loss, midpoint_of
+from rqr_jax.kernels.traced.curvature import Curvature, Linearized, Normals, Vectors, is_dense, solution
+from rqr_jax.kernels.traced.program import Position, TracedModel
+
+_MOST_STEPS = {True: 80, False: 12}  # With the whole matrix, and without.
+_DRAWS = {True: 16, False: 4}
+_SHARES = 12
+_TOLERANCE = 0.01
+# A constrained site is sampled as a logarithm or a logit, whose deviation is a few units at most.
+_LEAST_BOUNDED_CURVATURE = 0.1
+# As shares of the mean half-width.
+_LEAST_SCALE = 0.2
+# The squared coefficient of variation of a normal variate's size.
+_SIZE_VARIATION = math.pi / 2 - 1
+_MOST_FREEDOM = 0.8
+
+
+class PilotRows(NamedTuple):
+    """``y`` is 0 where the ``weights`` are. With no ``scale``, the noise follows the model's own half-width."""
+
+    y: PerRow
+    weights: PerRow
+    scale: PerRow | None
+    coverage: Scalar
+    is_bounded: Array  # Which entries of a position are of constrained sites.
+
+    def mean(self, values: PerRow) -> Scalar:
+        return jnp.sum(jnp.where(self.weights > 0, values, 0)) / jnp.count_nonzero(self.weights)
+
+
+class PilotFit(NamedTuple):
+    """The curvature is that of sites with the precision ``weights/(sd·scale)²`` on each root.
+
+    ``shifts`` are the steps that raise the midpoint, and that widen the half-width, by the ``scale``.
+    """
+
+    position: Position
+    roots: BothRoots
+    rate: PerRow | None
+    scale: PerRow
+    sd: Scalar
+    freedom: Array  # That the midpoint takes, and the half-width.
+    curvature: Curvature
+    shifts: Vectors
+    roughness: Scalar  # The deviation, over draws, of the energy from the Gaussian's.
+
+
+class _Search(NamedTuple):
+    fit: PilotFit
+    spread: Vectors
+    steps: Array
+    fall: Scalar
+
+
+def _scale(rows: PilotRows, half_width: PerRow, freedom: Scalar) -> PerRow:
+    """With mean 1, and shrunk towards that by as much as it would vary by chance."""
+    if rows.scale is not None:
+        return rows.scale / rows.mean(rows.scale)
+    sizes = jnp.maximum(half_width, _LEAST_SCALE * rows.mean(jnp.abs(half_width)) + jnp.finfo(half_width.dtype).tiny)
+    logs = jnp.log(sizes) - rows.mean(jnp.log(sizes))
+    by_chance = _SIZE_VARIATION * freedom / jnp.count_nonzero(rows.weights)
+    scale = jnp.exp(logs * jnp.maximum(1 - by_chance / (rows.mean(logs**2) + 1e-12), 0))
+    return scale / rows.mean(scale)
+
+
+class _Problem:
+    def __init__(self, model: TracedModel, rows: PilotRows, start: Position) -> None:
+        self.model = model
+        self.rows = rows
+        self.count = jnp.count_nonzero(rows.weights).astype(start.dtype)
+        self.order = jnp.where(rows.mean(jnp.asarray(half_width_of(model.at(start).loss.roots))) < 0, -1, 1)
+        self.is_dense = is_dense(len(start), len(rows.y))
+        site_key, root_key = jax.random.split(jax.random.key(0))
+        draws = _DRAWS[self.is_dense]
+        self.normals = Normals(
+            by_site=jax.random.normal(site_key, (draws, len(start)), start.dtype),
+            by_root=None if self.is_dense else jax.random.normal(root_key, (draws, 2, len(rows.y)), start.dtype),
+        )
+
+    def roots(self, position: Position) -> BothRoots:
+        """A row with no response may have no roots either."""
+        return jnp.where(self.rows.weights > 0, self.model.at(position).loss.roots, 0)
+
+    def prior_energy(self, position: Position, losses: PerRow) -> Scalar:
+        """A rate that depends on the sites is held by the rows' ``losses``, as they stand."""
+        reading = self.model.at(position)
+        if not self.model.varies("rate"):
+            return reading.energy
+        return reading.energy + jnp.sum(self.rows.weights * reading.loss.rate * losses)
+
+    def step(self, search: _Search) -> _Search:
+        rows = self.rows
+        fit = search.fit
+        roots, push = jax.linearize(self.roots, fit.position)
+        residuals = (rows.y - midpoint_of(roots)) / jnp.sqrt(1 - jnp.minimum(fit.freedom[0] / self.count, _MOST_FREEDOM))
+        scale = _scale(rows, self.order * half_width_of(roots), fit.freedom[1])
+        spread_of_y = jnp.sqrt(rows.mean((rows.y - rows.mean(rows.y)) ** 2))
+        least_sd = 100 * jnp.finfo(scale.dtype).eps * (jnp.abs(rows.y).max() + 1e-10)
+        sd = jnp.maximum(jnp.minimum(jnp.sqrt(rows.mean((residuals / scale) ** 2)), spread_of_y), least_sd)
+        # Each root has half of the precision, which gives the midpoint all of it.
+        weights = rows.weights / (sd * scale) ** 2 / 2
+        edge = jax.scipy.stats.norm.ppf((1 + rows.coverage) / 2)
+        wanted = both_roots(rows.y, self.order * edge * math.sqrt(math.pi / 2) * jnp.abs(residuals))
+        losses = loss(rows.y, *roots, rows.coverage)
+
+        def prior_energy(position: Position, spread: Vectors) -> Scalar:
+            points = jnp.concat([position + spread, position - spread])
+            return jnp.mean(jax.vmap(self.prior_energy, (0, None))(points, losses))
+
+        def energy(position: Position, spread: Vectors) -> Scalar:
+            return prior_energy(position, spread) + jnp.sum(weights * (self.roots(position) - wanted) ** 2) / 2
+
+        _, bend = jax.linearize(lambda at: jax.grad(prior_energy)(at, search.spread[:1]), fit.position)
+        linear = Linearized(push=push, bend=bend, weights=weights, floor=_LEAST_BOUNDED_CURVATURE * rows.is_bounded)
+        shifts = jnp.stack([both_roots(scale, 0 * scale), both_roots(0 * scale, self.order * scale)])
+        slope = jax.grad(prior_energy)(fit.position, search.spread) + linear.pull(weights * (roots - wanted))
+        vectors = jnp.concat([slope[None], jax.vmap(linear.pull)(weights * shifts)])
+        found = solution(linear, vectors, self.normals, has_paths=bool(self.model.program.blocks.paths))
+        draws = jnp.where(rows.is_bounded, jnp.clip(found.draws, -1, 1), found.draws)
+
+        tried = fit.position - jnp.append(0, 0.5 ** jnp.arange(_SHARES))[:, None] * found.solved[0]
+        energies = jnp.nan_to_num(jax.lax.map(lambda at: energy(at, search.spread), tried), nan=jnp.inf)
+        # The first step only nudges the sites that the roots do not feel yet, which may be at a saddle.
+        nudged = fit.position + jnp.where(found.reaches_roots, 0, draws[0] / 2)
+        moved_roots = jax.vmap(push)(found.draws)
+        sides = jnp.stack([midpoint_of(moved_roots), half_width_of(moved_roots)])
+        beyond = jax.lax.map(lambda draw: energy(fit.position + draw, 0 * draw[None]), found.draws)
+        fitted = fit._replace(
+            position=jnp.where(search.steps == 0, nudged, tried[jnp.argmin(energies)]),
+            scale=scale,
+            sd=sd,
+            freedom=2 * jnp.mean(sides**2 @ weights, axis=1),
+            curvature=found.curvature._replace(of_roots=2 * found.curvature.of_roots),
+            shifts=found.solved[1:],
+            roughness=jnp.std(beyond - jnp.sum(self.normals.by_site**2, axis=1) / 2),
+        )
+        fall = energies[0] - energies.min() + jnp.abs(jnp.log(sd / fit.sd))
+        return _Search(fit=fitted, spread=draws * found.reaches_roots, steps=search.steps + 1, fall=fall)
+
+
+def fit_pilot(model: TracedModel, rows: PilotRows, start: Position) -> PilotFit:
+    problem = _Problem(model, rows, start)
+    size = (len(start),) * (2 if problem.is_dense else 1)
+    zeros = partial(jnp.zeros, dtype=start.dtype)
+    blank = PilotFit(
+        position=start,
+        roots=zeros((2, len(rows.y))),
+        rate=None,
+        scale=zeros(len(rows.y)),
+        sd=zeros(()) + 1,
+        freedom=zeros(2),
+        curvature=Curvature(prior=zeros(size), of_roots=zeros((2, *size))),
+        shifts=zeros((2, len(start))),
+        roughness=zeros(()),
+    )
+
+    def goes_on(search: _Search) -> Array:
+        return (search.steps < 3) | ((search.fall > _TOLERANCE) & (search.steps < _MOST_STEPS[problem.is_dense]))
+
+    first = _Search(fit=blank, spread=0 * problem.normals.by_site, steps=jnp.int32(0), fall=zeros(()))
+    fit = jax.lax.while_loop(goes_on, problem.step, first).fit
+    at_end = model.at(fit.position).loss
+    return fit._replace(roots=at_end.roots, rate=at_end.rate)
