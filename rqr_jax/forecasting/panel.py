@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -20,6 +19,7 @@ from rqr_jax.forecasting.search import FILTERS
 from rqr_jax.forecasting.series import Advanced, FittedSeries, advance
 from rqr_jax.forecasting.settings import ForecastSettings
 from rqr_jax.runtime.progress import progress
+from rqr_jax.runtime.threads import thread_pool
 from rqr_jax.storage.records import storable
 
 _SERIES_AT_ONCE = 128
@@ -92,7 +92,7 @@ class FittedPanel:
 
         fitted: dict[str, SeriesFit] = {}
         # With two threads, one part's Python runs while the other's compiled code does.
-        with progress("Fitting series", len(names)) as report, ThreadPoolExecutor(2) as pool:
+        with progress("Fitting series", len(names)) as report, thread_pool(2) as pool:
             for results in (pool.map if len(parts) > 1 else map)(fit, parts):
                 fitted |= results
                 report(len(fitted))

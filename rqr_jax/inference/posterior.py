@@ -16,7 +16,7 @@ from rqr_jax.core.checks import FitWarning, as_response, check_size
 from rqr_jax.inference.diagnostics import WATCHED_ROWS, Checks, ordered, spread_over
 from rqr_jax.inference.mixing import Mixing, least_mixing
 from rqr_jax.inference.prediction import RootMoments
-from rqr_jax.inference.root_draws import ENDS, RootDraws
+from rqr_jax.inference.root_draws import ENDS, RootDraws, with_midpoint_and_width
 from rqr_jax.inference.runaway import runaway_rows
 from rqr_jax.inference.runner.chains import Chains, Descent
 from rqr_jax.inference.targets import Targets
@@ -54,6 +54,9 @@ class Posterior(ABC):
     @abstractmethod
     def _roots(self, X: ArrayLike | None, adjust: bool = False) -> RootDraws:
         """At the rows of ``X``, or else at the fitted ones."""
+
+    def _summaries(self, X: ArrayLike | None, adjust: bool, credibility: float) -> dict[str, Floats]:
+        return self._roots(X, adjust).summaries(credibility)
 
     def _moments(self, X: ArrayLike | None) -> RootMoments:
         """Shaped (members, rows)."""
@@ -162,7 +165,7 @@ class Posterior(ABC):
         ``lower``, ``upper``, ``midpoint`` and ``width`` are posterior means. Each end also has a deviation
         and a central credible band, such as ``lower_sd``, ``lower_low`` and ``lower_high``; a mode has neither.
         """
-        summaries = self._roots(X, adjust).summaries(credibility)
+        summaries = with_midpoint_and_width(self._summaries(X, adjust, credibility))
         if self.method == "map":
             summaries = {name: summaries[name] for name in (*ENDS, "midpoint", "width")}
         return self._by_row(summaries, X)

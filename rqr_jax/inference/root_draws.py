@@ -1,21 +1,70 @@
 """Draws of both roots at many rows, which are summarized a few rows at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import jax
 import numpy as np
 
 from rqr_jax.calibration.metrics import rqr_losses
 from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.inference.diagnostics import ordered
 from rqr_jax.inference.prediction import RootMoments
+from rqr_jax.inference.streaming import Spread, Stream, spread_of_ends
 from rqr_jax.runtime.chunks import row_chunks
+from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.threads import on_every_core
 
 ENDS = ["lower", "upper"]
 
+# Fewer values than this are sorted in NumPy, in less time than a compilation takes.
+_VALUES_WORTH_COMPILING = 2**26
+_STREAMED_ROWS = {"cpu": 1024}
+_ACCELERATOR_STREAMED_ROWS = 2**15
+
 _Place = tuple[int, slice]
+
+
+def is_worth_compiling(shape: Sequence[int], rows: int) -> bool:
+    """For the members, chains and draws of this ``shape``."""
+    return 2 * math.prod(shape) * rows >= _VALUES_WORTH_COMPILING and math.prod(shape[1:]) > 1
+
+
+def even_chunks(rows: int, most: int | None = None) -> list[slice]:
+    """All of one size, so that they share compiled code. The last may overlap the one before."""
+    most = most or _STREAMED_ROWS.get(platform(), _ACCELERATOR_STREAMED_ROWS)
+    size = min(rows, 64 * math.ceil(rows / math.ceil(rows / most) / 64))
+    return [slice(first, first + size) for first in (*range(0, rows - size, size), rows - size)]
+
+
+def band_levels(credibility: float) -> Floats:
+    if not 0 < credibility < 1:
+        raise ValueError(f"credibility must lie strictly between 0 and 1; got {credibility!r}.")
+    return np.array([1 - credibility, 1 + credibility]) / 2
+
+
+class Summaries(dict[str, Floats]):
+    """Each of two quantities' mean, deviation and credible band, shaped (members, rows)."""
+
+    def __init__(self, names: Sequence[str], members: int, rows: int) -> None:
+        spreads = (f"{name}_{figure}" for name in names for figure in ("sd", "low", "high"))
+        super().__init__({label: np.empty((members, rows)) for label in (*names, *spreads)})
+        self._names = names
+
+    def fill(self, place: _Place, spread: Spread, centre: Floats | float = 0.0) -> None:
+        for index, name in enumerate(self._names):
+            self[name][place] = centre + spread.mean[index]
+            self[f"{name}_sd"][place] = spread.sd[index]
+            self[f"{name}_low"][place], self[f"{name}_high"][place] = centre + spread.band[:, index]
+
+
+def fill_in_parallel(fill: Callable[[_Place], None], members: int, chunks: list[slice]) -> None:
+    """The first place goes alone, or every thread would compile the program."""
+    first, *others = product(range(members), chunks)
+    fill(first)
+    on_every_core(fill, others)
 
 
 def _sorted_quantiles(draws: Floats, probabilities: Floats) -> Floats:
@@ -36,13 +85,25 @@ class RootDraws(NamedTuple):
     """``at(member, some of the rows)`` gives the draws of both roots there, shaped (chain, draw, 2, rows).
 
     ``shape`` counts the members, chains and draws. Draws whose spread was adjusted come with the ``mean_widths``
-    (members, rows) that they had before, and keep them.
+    (members, rows) that they had before, and keep them. With a ``stream`` of the same draws, large summaries run in
+    compiled code, on ``streamed_rows`` at a time.
     """
 
     shape: tuple[int, ...]
     rows: int
     at: Callable[[int, RowSelection], Floats]
     mean_widths: Floats | None = None
+    stream: Callable[[int, RowSelection], Stream] | None = None
+    streamed_rows: int | None = None
+
+    @classmethod
+    def streaming(cls, shape: tuple[int, ...], rows: int, stream: Callable[[int, RowSelection], Stream]) -> Self:
+        """For a stream whose function also takes NumPy arrays."""
+
+        def at(member: int, rows: RowSelection) -> Floats:
+            return np.moveaxis(stream(member, rows).values().reshape(2, *shape[1:], -1), 0, 2)
+
+        return cls(shape=shape, rows=rows, at=at, stream=stream)
 
     def ends(self, member: int, rows: RowSelection) -> tuple[Floats, Floats]:
         lower, upper = ordered(self.at(member, rows))
@@ -78,27 +139,36 @@ class RootDraws(NamedTuple):
     def _summaries(
         self, pair_at: Callable[[int, RowSelection], Iterable[Floats]], names: Sequence[str], credibility: float
     ) -> dict[str, Floats]:
-        if not 0 < credibility < 1:
-            raise ValueError(f"credibility must lie strictly between 0 and 1; got {credibility!r}.")
-        band = np.array([1 - credibility, 1 + credibility]) / 2
-        means = {name: self._by_row() for name in names}
-        spreads = {f"{name}_{figure}": self._by_row() for name in names for figure in ("sd", "low", "high")}
+        levels = band_levels(credibility)
+        found = Summaries(names, self.shape[0], self.rows)
 
         def summarize(place: _Place) -> None:
-            for name, values in zip(names, pair_at(*place), strict=True):
-                values = np.ascontiguousarray(values.reshape(-1, values.shape[-1]).T)
-                means[name][place] = values.mean(1)
-                spreads[f"{name}_sd"][place] = values.std(1)
-                spreads[f"{name}_low"][place], spreads[f"{name}_high"][place] = _sorted_quantiles(values, band)
+            pair = [np.ascontiguousarray(values.reshape(-1, values.shape[-1]).T) for values in pair_at(*place)]
+            spread = Spread(
+                mean=np.stack([values.mean(1) for values in pair]),
+                sd=np.stack([values.std(1) for values in pair]),
+                band=np.stack([_sorted_quantiles(values, levels) for values in pair], axis=1),
+            )
+            found.fill(place, spread)
 
         on_every_core(summarize, self._places())
-        return means | spreads
+        return found
 
     def summaries(self, credibility: float) -> dict[str, Floats]:
-        """The variables of `Posterior.interval`, each shaped (members, rows)."""
-        found = self._summaries(self.ends, ENDS, credibility)
-        lower, upper = (found[end] for end in ENDS)
-        return {"lower": lower, "upper": upper, "midpoint": (lower + upper) / 2, "width": upper - lower} | found
+        """Both ends' figures in `Posterior.interval`, each shaped (members, rows)."""
+        stream = self.stream
+        if stream is None or self.mean_widths is not None or not is_worth_compiling(self.shape, self.rows):
+            return self._summaries(self.ends, ENDS, credibility)
+        levels = band_levels(credibility).astype(np.float32)
+        found = Summaries(ENDS, self.shape[0], self.rows)
+
+        def summarize(place: _Place) -> None:
+            own = stream(*place)
+            found.fill(place, jax.device_get(spread_of_ends(own.function, own.by_draw, own.by_row, levels)), own.centre)
+
+        with jax.default_matmul_precision("highest"):
+            fill_in_parallel(summarize, self.shape[0], even_chunks(self.rows, self.streamed_rows))
+        return found
 
     def pair_summaries(self, names: Sequence[str], credibility: float) -> dict[str, Floats]:
         """For draws of two quantities with these ``names``, which are not roots and so are not put in order."""
@@ -112,3 +182,8 @@ class RootDraws(NamedTuple):
             losses.per_row[member, rows] = values.mean((0, 1))
             losses.per_draw[member] += np.nansum(values, axis=-1) / count
         return losses
+
+
+def with_midpoint_and_width(ends: dict[str, Floats]) -> dict[str, Floats]:
+    lower, upper = (ends[end] for end in ENDS)
+    return {"lower": lower, "upper": upper, "midpoint": (lower + upper) / 2, "width": upper - lower} | ends

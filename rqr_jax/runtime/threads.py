@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import TypeVar
 
+import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
@@ -29,6 +30,18 @@ def blas_threads_for(work: int) -> AbstractContextManager[object]:
     return nullcontext() if work > _WORK_WORTH_THREADS else _controller().limit(limits=1, user_api="blas")
 
 
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """JAX's settings belong to a thread. These threads start with the caller's device and precision."""
+    settings = (jax.default_device, jax.enable_x64, jax.default_matmul_precision)
+    values = [setting.value for setting in settings]
+
+    def inherit() -> None:
+        for setting, value in zip(settings, values, strict=True):
+            setting(value).__enter__()  # For the thread's whole life.
+
+    return ThreadPoolExecutor(threads, initializer=inherit)
+
+
 def on_every_core(work: Callable[[_Part], _Result], parts: list[_Part]) -> list[_Result]:
     """For work that is mostly in NumPy and XLA, which release the interpreter's lock."""
     with blas_threads_for(0):
@@ -36,7 +49,7 @@ def on_every_core(work: Callable[[_Part], _Result], parts: list[_Part]) -> list[
             return [work(part) for part in parts]
         from joblib import cpu_count
 
-        with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
+        with thread_pool(min(cpu_count(), _MOST_THREADS)) as pool:
             return list(pool.map(work, parts))
 
 

@@ -1,15 +1,17 @@
 """Draws of additive roots at any rows, those of new groups included."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from rqr_jax.core.arrays import Floats, RowSelection
+from rqr_jax.core.arrays import Floats, NumpyOrJax, RowSelection
 from rqr_jax.inference.additive.design import Design, Designs
 from rqr_jax.inference.additive.prior import AdditivePrior
 from rqr_jax.inference.root_draws import RootDraws
-from rqr_jax.kernels.additive.blocks import by_block, side_values
+from rqr_jax.inference.streaming import Stream
+from rqr_jax.kernels.additive.blocks import Block, by_block, side_values
 
 # Any large primes: they set each new group's variates apart from every other's.
 _LEVEL_STRIDE = 7919
@@ -23,17 +25,51 @@ def _even_normals(count: int) -> Floats:
     return np.random.default_rng(0).permutation(quantiles / (quantiles.std() or 1))
 
 
-def _new_effects(design: Design, factors: tuple[Floats, ...], scales: Floats, normals: Floats) -> Floats | float:
-    """Draws (draws, rows) from the prior of the groups that the fit did not see. ``scales`` is (draws, blocks)."""
-    total: Floats | float = 0.0
+class _NewGroups(NamedTuple):
+    """Rows of groups that the fit did not see. Each column's effect is a variate times its ``loadings``."""
+
+    loadings: NumpyOrJax  # (columns, rows)
+    first_variate: NumpyOrJax  # (columns, rows): where among the normal variates a row's draws begin.
+
+
+def _new_groups(design: Design, factors: tuple[Floats, ...]) -> dict[int, _NewGroups]:
+    found = {}
     for place, (block, factor) in enumerate(zip(design.new_groups, factors, strict=True)):
-        if block is None or block.level is None:
-            continue
-        first = _LEVEL_STRIDE * block.level + _BLOCK_STRIDE * (2 * place + design.blocks[0].on_width)
-        for column, values in enumerate(factor.T @ block.columns):
-            places = np.arange(len(normals))[:, None] + first + _COLUMN_STRIDE * column
-            total = total + scales[:, place, None] * normals.take(places, mode="wrap") * values
-    return total
+        if block is not None and block.level is not None:
+            first = _LEVEL_STRIDE * block.level.astype(int) + _BLOCK_STRIDE * (2 * place + design.blocks[0].on_width)
+            by_column = first + _COLUMN_STRIDE * np.arange(len(factor))[:, None]
+            found[place] = _NewGroups(loadings=factor.T @ block.columns, first_variate=by_column % 2**30)
+    return found
+
+
+class _Draws(NamedTuple):
+    moves: NumpyOrJax
+    group_scales: NumpyOrJax  # (draws, blocks of groups), on the midpoint.
+    number: NumpyOrJax
+
+
+class _Rows(NamedTuple):
+    blocks: tuple[Block, ...]
+    half_width: NumpyOrJax
+    new_on_midpoint: dict[int, _NewGroups]
+    new_on_width: dict[int, _NewGroups]
+    normals: NumpyOrJax
+
+
+def _root_values(draws: _Draws, rows: _Rows) -> NumpyOrJax:
+    def from_prior(groups: _NewGroups) -> NumpyOrJax:
+        places = (draws.number[:, None, None] + groups.first_variate) % len(rows.normals)
+        return (rows.normals[places] * groups.loadings).sum(1)
+
+    xp = draws.moves.__array_namespace__()
+    coefficients = by_block(rows.blocks, draws.moves)
+    midpoint = side_values(rows.blocks, coefficients, on_width=False)
+    half_width = rows.half_width + side_values(rows.blocks, coefficients, on_width=True)
+    for place, groups in rows.new_on_midpoint.items():
+        midpoint = midpoint + draws.group_scales[:, place, None] * from_prior(groups)
+    for groups in rows.new_on_width.values():
+        half_width = half_width * xp.exp(from_prior(groups))
+    return xp.stack([midpoint - half_width, midpoint + half_width])
 
 
 def root_draws(prior: AdditivePrior, designs: Designs, moves: Floats, scales: Floats | None) -> RootDraws:
@@ -41,18 +77,25 @@ def root_draws(prior: AdditivePrior, designs: Designs, moves: Floats, scales: Fl
     shape = moves.shape[:3]
     count = math.prod(shape[1:])
     normals = _even_normals(count)
+    factors = prior.midpoint_spreads.factors
 
-    def at(member: int, rows: RowSelection) -> Floats:
+    def stream(member: int, rows: RowSelection) -> Stream:
         part = designs.at(rows)
         pilot = prior.at(part)
-        coefficients = by_block(pilot.blocks, moves[member].reshape(count, -1))
-        midpoint = pilot.centre + side_values(pilot.blocks, coefficients, on_width=False)
-        half_width = pilot.half_width + side_values(pilot.blocks, coefficients, on_width=True)
-        ones = np.ones((count, len(pilot.blocks)))
-        factors = prior.midpoint_spreads.factors
-        of_groups = ones if scales is None else scales[member].reshape(count, -1)[:, scales.shape[-1] - len(factors) :]
-        midpoint += _new_effects(part.midpoint, factors, of_groups, normals)
-        half_width *= np.exp(_new_effects(part.width, prior.new_width_factors, ones, normals))
-        return np.stack([midpoint - half_width, midpoint + half_width], axis=1).reshape(*shape[1:], 2, -1)
+        own_scales = np.ones((count, len(factors))) if scales is None else scales[member].reshape(count, -1)
+        by_draw = _Draws(
+            moves=moves[member].reshape(count, -1),
+            group_scales=own_scales[:, own_scales.shape[1] - len(factors) :],
+            number=np.arange(count),
+        )
+        by_row = _Rows(
+            blocks=pilot.blocks,
+            half_width=pilot.half_width,
+            new_on_midpoint=_new_groups(part.midpoint, factors),
+            new_on_width=_new_groups(part.width, prior.new_width_factors),
+            normals=normals,
+        )
+        return Stream(function=_root_values, by_draw=by_draw, by_row=by_row, centre=pilot.centre)
 
-    return RootDraws(shape=shape, rows=designs.midpoint.rows, at=at)
+    # Each chunk of rows is sent all the draws, which for many groups is more than the chunk itself.
+    return RootDraws.streaming(shape, designs.midpoint.rows, stream)._replace(streamed_rows=max(moves.shape[-1], 1024))

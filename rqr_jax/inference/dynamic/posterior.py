@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,6 +21,7 @@ from rqr_jax.inference.prediction import RootMoments
 from rqr_jax.inference.root_draws import ENDS, RootDraws
 from rqr_jax.inference.runner.chains import Chains
 from rqr_jax.inference.runner.draws import DynamicDraws
+from rqr_jax.inference.streaming import Stream
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.records import storable
 
@@ -29,6 +31,17 @@ if TYPE_CHECKING:
 _CHECKED_VALUES = 2**19
 _FEWEST_FOLD_DRAWS = 50
 _TYPICAL_ROWS = 200
+
+
+class _Distances(NamedTuple):
+    components: NumpyOrJax
+    half_width: NumpyOrJax | None
+
+
+def _root_distances(stored: _Distances, unit: NumpyOrJax) -> NumpyOrJax:
+    """From the Gaussian fit."""
+    sums = stored.components.sum(-2, dtype=unit.dtype)
+    return unit * (sums if stored.half_width is None else both_roots(sums[:, 0], stored.half_width)).swapaxes(0, 1)
 
 
 @storable("dynamic-posterior")
@@ -82,18 +95,25 @@ class DynamicPosterior(Posterior):
             W *= np.repeat(np.median(self.scales.to_numpy().reshape(-1, len(prior.sizes)), axis=0), prior.sizes)
         return FixedEvolution(prior.uncentring @ W @ prior.uncentring.T)
 
-    def _root_values(self, place: int | tuple, rows: RowSelection = slice(None)) -> Floats:
-        """(..., 2, rows) for the draws at this ``place`` along the members, chains and draws."""
-        draws = self.chains.draws
-        distances = np.asarray(draws.components[place])[..., rows].sum(-2, dtype=float)
-        if draws.half_width is not None:
-            distances = np.asarray(both_roots(distances[..., 0, :], draws.half_width[place][..., rows]))
-        return self.problem.unit * distances + self.problem.gaussian_components[:, rows].sum(0)
+    def _stream(self, place: int | tuple, rows: RowSelection = slice(None)) -> Stream:
+        """For the draws at this ``place`` along the members, chains and draws."""
+
+        def in_a_line(stored: NumpyOrJax) -> NumpyOrJax:
+            return stored[place][..., rows].reshape(-1, *stored.shape[3:-1], len(centre))
+
+        centre = self.problem.gaussian_components[:, rows].sum(0)
+        stored = _Distances(components=self.chains.draws.components, half_width=self.chains.draws.half_width)
+        return Stream(
+            function=_root_distances,
+            by_draw=jax.tree.map(in_a_line, stored),
+            by_row=np.float64(self.problem.unit),
+            centre=centre,
+        )
 
     def _roots(self, X: ArrayLike | None, adjust: bool = False) -> RootDraws:
         if X is not None:
             raise ValueError("Dynamic roots exist at the fitted times only. For later ones, use forecast_roots.")
-        return RootDraws(shape=self.chains.shape, rows=len(self.targets.y), at=self._root_values)
+        return RootDraws.streaming(self.chains.shape, len(self.targets.y), self._stream)
 
     def _row_labels(self) -> dict[str, np.ndarray]:
         return {} if self.dates is None else {"row": self.dates}
@@ -215,10 +235,7 @@ class DynamicPosterior(Posterior):
         return moments._replace(variance=np.maximum(moments.variance - absorbed, 0)).predicted(self.coverage)
 
     def _moments_at(self, rows: Indices) -> RootMoments:
-        def at(member: int, part: RowSelection) -> Floats:
-            return self._root_values(member, rows[part])
-
-        return RootDraws(shape=self.chains.shape, rows=len(rows), at=at).moments()
+        return RootDraws.streaming(self.chains.shape, len(rows), lambda member, part: self._stream(member, rows[part])).moments()
 
     def _predicted_at(self, rows: Indices) -> Floats:
         return self._predicted(self._moments_at(rows), rows)
@@ -265,7 +282,7 @@ class DynamicPosterior(Posterior):
     def _check(self, member: int) -> Checks:
         _, chains, draws = self.chains.shape
         some = spread_over(chains * draws, max(_CHECKED_VALUES // len(self.targets.y), 32))
-        roots = self._root_values((member, *np.divmod(some, draws)))
+        roots = self._stream((member, *np.divmod(some, draws))).values().swapaxes(0, 1)
         crossing = crossing_share((roots[:, 0] - roots[:, 1])[:, self.targets.weights > 0])
         mean_ends = np.stack([end.mean(0) for end in ordered(roots)])
         return self._checks(member, mean_ends, crossing, self.problem.gaussian_components.sum(0), self.problem.unit)

@@ -1,7 +1,6 @@
 """Run the two halves of the chains on two threads. A sweep's operations are too small for XLA to share them out."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -9,6 +8,7 @@ from jaxtyping import PyTree
 
 from rqr_jax.inference.runner.chains import KernelState
 from rqr_jax.inference.runner.schedule import Schedule
+from rqr_jax.runtime.threads import thread_pool
 
 # From the chains' states and keys, their new states and their draws.
 Advance = Callable[[KernelState, np.ndarray], tuple[KernelState, PyTree]]
@@ -18,18 +18,15 @@ def in_halves(
     advance: Advance, state: KernelState, schedule: Schedule, is_compiled: bool
 ) -> tuple[KernelState, PyTree]:
     """The halves take turns until the program ``is_compiled``, or both would compile it."""
-    device = jax.default_device.value
 
     def run(chains: slice) -> PyTree:
-        # JAX's settings belong to a thread.
-        with schedule.precision(), jax.default_device(device):
-            part = jax.tree.map(lambda values: values[:, chains], state)
-            return jax.device_get(advance(part, schedule.key_data()[chains]))
+        part = jax.tree.map(lambda values: values[:, chains], state)
+        return jax.device_get(advance(part, schedule.key_data()[chains]))
 
     first = slice(schedule.chains // 2)
     second = slice(schedule.chains // 2, None)
     if is_compiled:
-        with ThreadPoolExecutor(1) as pool:
+        with thread_pool(1) as pool:
             pending = pool.submit(run, second)
             halves = [run(first), pending.result()]
     else:

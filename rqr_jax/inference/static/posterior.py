@@ -13,15 +13,16 @@ from rqr_jax.inference.diagnostics import Checks, crossing_share, spread_over
 from rqr_jax.inference.pilot.line import as_design
 from rqr_jax.inference.posterior import Posterior
 from rqr_jax.inference.prediction import RootMoments
-from rqr_jax.inference.root_draws import ENDS, RootDraws
+from rqr_jax.inference.root_draws import ENDS, RootDraws, is_worth_compiling
 from rqr_jax.inference.runner.chains import Chains, Descent
 from rqr_jax.inference.runner.draws import StaticDraws
 from rqr_jax.inference.static import sandwich
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.methods import StaticProblem
-from rqr_jax.inference.static.moments import root_moments
+from rqr_jax.inference.static.moments import linear_values, root_moments, uncrossed_summaries
 from rqr_jax.inference.static.plan import StaticPlanner
 from rqr_jax.inference.static.priors import Gaussian, JointPrior
+from rqr_jax.inference.streaming import Stream
 from rqr_jax.kernels.static.prior import GaussianLaw
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.records import storable
@@ -136,15 +137,27 @@ class StaticPosterior(Posterior):
         return design
 
     def _draws_at(self, design: Floats, positions: Floats) -> RootDraws:
-        def at(member: int, rows: RowSelection) -> Floats:
+        def stream(member: int, rows: RowSelection) -> Stream:
             part = design[rows]
-            draws = positions[member]
-            # Rows come first in memory, which is the order in which summaries read them.
-            values = (part @ self.coordinates.basis) @ np.moveaxis(draws, 2, 0).reshape(-1, draws.shape[-1]).T
-            values += (part @ self.coordinates.origin)[:, None]
-            return values.reshape(len(part), 2, *draws.shape[:2]).transpose(2, 3, 1, 0)
+            return Stream(
+                function=linear_values,
+                by_draw=positions[member].reshape(-1, *positions.shape[-2:]),
+                by_row=(part @ self.coordinates.basis).T,
+                centre=part @ self.coordinates.origin,
+            )
 
-        return RootDraws(shape=positions.shape[:3], rows=len(design), at=at)
+        return RootDraws.streaming(positions.shape[:3], len(design), stream)
+
+    def _summaries(self, X: ArrayLike | None, adjust: bool, credibility: float) -> dict[str, Floats]:
+        design = self._design(X)
+        if not is_worth_compiling(self.chains.shape, len(design)):
+            return super()._summaries(X, adjust, credibility)
+        positions = self._adjusted if adjust and self.adjustable else self._aligned
+        found, may_cross = uncrossed_summaries(design, self.coordinates, positions, credibility)
+        if may_cross.any():
+            for name, values in super()._summaries(design[may_cross], adjust, credibility).items():
+                found[name][:, may_cross] = values
+        return found
 
     def _roots(self, X: ArrayLike | None, adjust: bool = False) -> RootDraws:
         design = self._design(X)

@@ -1,7 +1,6 @@
 """The ensemble's mean: the scale on which to learn it, its learners, and their blend."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
@@ -11,6 +10,7 @@ from scipy.optimize import nnls
 from rqr_jax.core.arrays import Floats
 from rqr_jax.data.scaling import LogScale, ResponseScale
 from rqr_jax.runtime.kernel_arrays import rounded
+from rqr_jax.runtime.threads import thread_pool
 from rqr_jax.tabular.learners.additive import fit_additive
 from rqr_jax.tabular.learners.base import FoldedRows, Learner
 from rqr_jax.tabular.learners.network_training import fit_network
@@ -59,7 +59,7 @@ def fit_means(
     learners = {}
     stop = Event()
     # The network is too small to use several cores, so it trains beside the trees.
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool(1) as pool:
         try:
             if "network" in names:
                 fits["network"] = pool.submit(fit_network, rows, coverage, stop).result

@@ -9,8 +9,8 @@ from numpyro import distributions
 
 from rqr_jax.core.checks import as_positive, check_count, one_or_each
 from rqr_jax.inference.additive.design import NO_PENALTY
-from rqr_jax.zoo.bases import MOST_PROCESS_VARIABLES, ProcessBasis
 from rqr_jax.kernels.traced.marks import linear_site
+from rqr_jax.zoo.bases import MOST_PROCESS_VARIABLES, ProcessBasis
 from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, row_column, shares
 from rqr_jax.zoo.formula.expressions import Constant, Expression, Name, call
 from rqr_jax.zoo.formula.parsing import INTERCEPT, WrittenFormula, WrittenTerm

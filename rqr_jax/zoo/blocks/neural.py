@@ -6,8 +6,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from rqr_jax.core.checks import check_count
-from rqr_jax.zoo.blocks.regression import linear, ridge
 from rqr_jax.kernels.traced.marks import standard_normals
+from rqr_jax.zoo.blocks.regression import linear, ridge
 from rqr_jax.zoo.blocks.shares import Response, Side, as_columns, concrete, shares
 from rqr_jax.zoo.reservoir import EchoState
 
