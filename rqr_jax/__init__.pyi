@@ -28,6 +28,8 @@ from .inference.static.priors import Horseshoe as Horseshoe
 from .inference.static.priors import JointPrior as JointPrior
 from .inference.static.priors import Ridge as Ridge
 from .inference.static.sample import sample_static as sample_static
+from .inference.traced.posterior import NumPyroPosterior as NumPyroPosterior
+from .inference.traced.sample import sample_model as sample_model
 from .inference.validation import compare as compare
 from .kernels.factor import factor as factor
 from .kernels.traced.gibbs import Gibbs as Gibbs

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.forecasting.constants import Constants
 from rqr_jax.runtime.compiling import jit_quickly
+from rqr_jax.runtime.devices import on_float64_device
 
 _BLOCK_STEPS = 32
 _MOST_SERIES = 64
@@ -116,7 +117,7 @@ def run(
     for index in sorted(range(len(jobs)), key=lambda index: jobs[index].steps):
         by_state_bytes.setdefault(sum(leaf.nbytes for leaf in jax.tree.leaves(jobs[index].state)), []).append(index)
     results: dict[int, Result] = {}
-    with jax.enable_x64(True):
+    with on_float64_device():
         for state_bytes, members in by_state_bytes.items():
             size = 1 if is_lone else int(np.clip(_MOST_BATCH_BYTES // state_bytes, 1, _MOST_SERIES))
             for first in range(0, len(members), size):

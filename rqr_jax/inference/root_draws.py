@@ -12,7 +12,7 @@ from rqr_jax.calibration.metrics import rqr_losses
 from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.inference.diagnostics import ordered
 from rqr_jax.inference.prediction import RootMoments
-from rqr_jax.inference.streaming import Spread, Stream, spread_of_ends
+from rqr_jax.inference.streaming import Spread, Stream, root_moments, spread_of_ends
 from rqr_jax.runtime.chunks import row_chunks
 from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.threads import on_every_core
@@ -32,9 +32,9 @@ def is_worth_compiling(shape: Sequence[int], rows: int) -> bool:
     return 2 * math.prod(shape) * rows >= _VALUES_WORTH_COMPILING and math.prod(shape[1:]) > 1
 
 
-def even_chunks(rows: int, most: int | None = None) -> list[slice]:
+def even_chunks(rows: int, wanted: int = 0) -> list[slice]:
     """All of one size, so that they share compiled code. The last may overlap the one before."""
-    most = most or _STREAMED_ROWS.get(platform(), _ACCELERATOR_STREAMED_ROWS)
+    most = max(wanted, _STREAMED_ROWS.get(platform(), _ACCELERATOR_STREAMED_ROWS))
     size = min(rows, 64 * math.ceil(rows / math.ceil(rows / most) / 64))
     return [slice(first, first + size) for first in (*range(0, rows - size, size), rows - size)]
 
@@ -86,7 +86,8 @@ class RootDraws(NamedTuple):
 
     ``shape`` counts the members, chains and draws. Draws whose spread was adjusted come with the ``mean_widths``
     (members, rows) that they had before, and keep them. With a ``stream`` of the same draws, large summaries run in
-    compiled code, on ``streamed_rows`` at a time.
+    compiled code, in that ``dtype`` and on at least ``streamed_rows`` at a time. A model that ``computes_every_row`` to give
+    any of them is asked for as many as there is room for.
     """
 
     shape: tuple[int, ...]
@@ -94,7 +95,9 @@ class RootDraws(NamedTuple):
     at: Callable[[int, RowSelection], Floats]
     mean_widths: Floats | None = None
     stream: Callable[[int, RowSelection], Stream] | None = None
-    streamed_rows: int | None = None
+    streamed_rows: int = 0
+    computes_every_row: bool = False
+    dtype: str = "float32"
 
     @classmethod
     def streaming(cls, shape: tuple[int, ...], rows: int, stream: Callable[[int, RowSelection], Stream]) -> Self:
@@ -121,19 +124,45 @@ class RootDraws(NamedTuple):
     def _places(self) -> list[_Place]:
         """Chunks small enough to stay in a core's cache."""
         members, chains, draws = self.shape
-        return [*product(range(members), row_chunks(self.rows, 16 * chains * draws))]
+        values_per_row = chains * draws // 4 if self.computes_every_row else 16 * chains * draws
+        return [*product(range(members), row_chunks(self.rows, values_per_row))]
 
     def _by_row(self) -> Floats:
         return np.empty((self.shape[0], self.rows))
 
+    @property
+    def _is_streamed(self) -> bool:
+        return self.stream is not None and self.mean_widths is None and is_worth_compiling(self.shape, self.rows)
+
+    def _each_stream(self, fill: Callable[[_Place, Stream], None]) -> None:
+        stream = self.stream
+        assert stream is not None
+        chunks = even_chunks(self.rows, self.rows if self.computes_every_row else self.streamed_rows)
+        with jax.enable_x64(self.dtype == "float64"), jax.default_matmul_precision("highest"):
+            fill_in_parallel(lambda place: fill(place, stream(*place)), self.shape[0], chunks)
+
+    def _each_place(self, fill: Callable[[_Place], None]) -> None:
+        if not self.computes_every_row:
+            on_every_core(fill, self._places())
+            return
+        for place in self._places():
+            fill(place)
+
     def moments(self, power: int = 1) -> RootMoments:
         moments = RootMoments(midpoint=self._by_row(), half_width=self._by_row(), variance=self._by_row())
 
-        def summarize(place: _Place) -> None:
-            for whole, part in zip(moments, RootMoments.of(self.at(*place), power), strict=True):
+        def fill(place: _Place, found: RootMoments) -> None:
+            for whole, part in zip(moments, found, strict=True):
                 whole[place] = part
 
-        on_every_core(summarize, self._places())
+        def fill_from(place: _Place, own: Stream) -> None:
+            found = jax.device_get(root_moments(own.function, power, own.by_draw, own.by_row))
+            fill(place, found._replace(midpoint=own.centre + found.midpoint))
+
+        if self._is_streamed:
+            self._each_stream(fill_from)
+        else:
+            self._each_place(lambda place: fill(place, RootMoments.of(self.at(*place), power)))
         return moments
 
     def _summaries(
@@ -151,23 +180,20 @@ class RootDraws(NamedTuple):
             )
             found.fill(place, spread)
 
-        on_every_core(summarize, self._places())
+        self._each_place(summarize)
         return found
 
     def summaries(self, credibility: float) -> dict[str, Floats]:
         """Both ends' figures in `Posterior.interval`, each shaped (members, rows)."""
-        stream = self.stream
-        if stream is None or self.mean_widths is not None or not is_worth_compiling(self.shape, self.rows):
+        if not self._is_streamed:
             return self._summaries(self.ends, ENDS, credibility)
         levels = band_levels(credibility).astype(np.float32)
         found = Summaries(ENDS, self.shape[0], self.rows)
 
-        def summarize(place: _Place) -> None:
-            own = stream(*place)
+        def fill(place: _Place, own: Stream) -> None:
             found.fill(place, jax.device_get(spread_of_ends(own.function, own.by_draw, own.by_row, levels)), own.centre)
 
-        with jax.default_matmul_precision("highest"):
-            fill_in_parallel(summarize, self.shape[0], even_chunks(self.rows, self.streamed_rows))
+        self._each_stream(fill)
         return found
 
     def pair_summaries(self, names: Sequence[str], credibility: float) -> dict[str, Floats]:

@@ -17,6 +17,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import PyTree
 
 from rqr_jax.core.arrays import Floats, NumpyOrJax
+from rqr_jax.inference.prediction import RootMoments
 from rqr_jax.runtime.devices import platform
 
 # On a CPU a group of draws has to stay in a core's cache.
@@ -68,9 +69,6 @@ class Draws:
         self._groups = jax.tree.map(lambda each: each.reshape(-1, size, *each.shape[1:]), by_draw)
         self._unrolled = _largest_divisor(size, _MOST_UNROLLED)
 
-    def first(self) -> Array:
-        return self._values(jax.tree.map(lambda groups: groups[0, :1], self._groups))
-
     def means(self, function: Callable[[Array], PyTree]) -> PyTree:
         """Over the draws, of arrays (..., draws, rows). Elementwise sums fuse with the function, and reductions do not."""
 
@@ -82,6 +80,12 @@ class Draws:
         zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes)
         totals, _ = jax.lax.scan(lambda so_far, group: (jax.tree.map(add, so_far, summed(group)), None), zeros, self._groups)
         return jax.tree.map(lambda total: total.sum(-2) / self.count, totals)
+
+    def mean_and_variance(self) -> tuple[Array, Array]:
+        # Taken about one draw, the squares lose nothing in single precision.
+        origin = self._values(jax.tree.map(lambda groups: groups[0, :1], self._groups))
+        rise, square = self.means(lambda values: (values - origin, (values - origin) ** 2))
+        return origin[:, 0] + rise, jnp.maximum(square - rise**2, 0)
 
 
 class _Search(NamedTuple):
@@ -130,8 +134,19 @@ def spread_of_ends(function: Callable, by_draw: PyTree, by_row: PyTree, levels: 
         return jnp.stack([jnp.minimum(first, second), jnp.maximum(first, second)])
 
     draws = Draws(ends, by_draw)
-    origin = draws.first()
-    rise, square = draws.means(lambda values: (values - origin, (values - origin) ** 2))
-    mean = origin[:, 0] + rise
-    sd = jnp.sqrt(jnp.maximum(square - rise**2, 0))
+    mean, variance = draws.mean_and_variance()
+    sd = jnp.sqrt(variance)
     return Spread(mean=mean, sd=sd, band=band(draws, mean, sd, levels))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def root_moments(function: Callable, power: int, by_draw: PyTree, by_row: PyTree) -> RootMoments:
+    """As `RootMoments.of`, for a ``power`` of 1 or 2."""
+
+    def sides(some: PyTree) -> Array:
+        first, second = function(some, by_row).astype(jnp.float32)
+        return jnp.stack([first + second, jnp.abs(second - first)]) / 2
+
+    (midpoint, half_width), (variance, of_half_width) = Draws(sides, by_draw).mean_and_variance()
+    half_width = half_width if power == 1 else jnp.sqrt(half_width**2 + of_half_width)
+    return RootMoments(midpoint=midpoint, half_width=half_width, variance=variance)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import json
 import zipfile
 import zlib
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -46,16 +47,20 @@ def _with_arrays(node: Node, arrays: np.lib.npyio.NpzFile) -> Node:
 
 def read(path: FilePath) -> object:
     with Path(path).open("rb") as file:
-        try:
-            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            header = json.loads(arrays["header"].tobytes())
-            if header["format"] != FORMAT_NAME:
-                raise ValueError(f"The format is {header['format']!r}.")
-            version = int(header["version"])
-            if version <= FORMAT_VERSION:
-                return decode(upgrade(_with_arrays(header["content"], arrays), version))
-        except _SIGNS_OF_DAMAGE as error:
-            raise ValueError(f"{path} is not an rqr-jax model, or it is damaged or cut short.") from error
+        return read_from(file, path)
+
+
+def read_from(file: IO[bytes], path: FilePath) -> object:
+    try:
+        arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        header = json.loads(arrays["header"].tobytes())
+        if header["format"] != FORMAT_NAME:
+            raise ValueError(f"The format is {header['format']!r}.")
+        version = int(header["version"])
+        if version <= FORMAT_VERSION:
+            return decode(upgrade(_with_arrays(header["content"], arrays), version))
+    except _SIGNS_OF_DAMAGE as error:
+        raise ValueError(f"{path} is not an rqr-jax model, or it is damaged or cut short.") from error
     raise ValueError(
         f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade rqr-jax."
     )

@@ -5,6 +5,7 @@ new version in `storage.migrations`. ``tests/fixtures/records.json`` lists them 
 """
 
 import dataclasses
+import importlib
 from collections.abc import Callable
 from numbers import Integral
 from typing import TypeVar
@@ -13,6 +14,8 @@ _Class = TypeVar("_Class", bound=type)
 
 CLASSES: dict[str, type] = {}
 TAGS: dict[type, str] = {}
+# By tag, the module that is slow to import, and so is left until a file needs its class.
+DEFERRED: dict[str, str] = {}
 
 
 def storable(tag: str) -> Callable[[_Class], _Class]:
@@ -28,6 +31,12 @@ def storable(tag: str) -> Callable[[_Class], _Class]:
         return cls
 
     return register
+
+
+def class_of(tag: str) -> type:
+    if tag in DEFERRED:
+        importlib.import_module(DEFERRED[tag])
+    return CLASSES[tag]
 
 
 def _full_name(cls: type) -> str:

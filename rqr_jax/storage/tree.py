@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rqr_jax.storage.records import CLASSES, TAGS, field_names
+from rqr_jax.storage.records import TAGS, class_of, field_names
 
 # Whatever a file holds. A node of the wrong kind fails where it is used, and the file is reported as damaged.
 Node: TypeAlias = Any
@@ -38,4 +38,4 @@ def decode(node: Node) -> object:
         return node
     if "dict" in node:
         return {key: decode(item) for key, item in node["dict"].items()}
-    return CLASSES[node["tag"]](**{name: decode(item) for name, item in node["fields"].items()})
+    return class_of(node["tag"])(**{name: decode(item) for name, item in node["fields"].items()})

@@ -70,13 +70,13 @@ class Model:
         is_sampled = check_choice("scales", scales, SCALES) == "sampled"
         with blas_threads_for(0):
             self._rows, self._y = FormulaRows.fit(formula, width, data)
-            choices = Choices(
+            self._choices = Choices(
                 coverage=self.coverage,
                 has_level=self._rows.midpoint.has_intercept,
                 samples_scales=is_sampled,
                 is_anchored=bool(anchor),
             )
-            self._planner = AdditivePlanner(self._rows.designs, self._y, choices)
+            self._planner = AdditivePlanner(self._rows.designs, self._y, self._choices)
         self._sites = sites_of(self._rows)
 
     def _problem(self, request: Request, restraint: Restraint) -> AdditiveProblem:
@@ -116,7 +116,7 @@ class Model:
         warmup: int | None = None,
         thin: int = 1,
         seed: int = 0,
-        dtype: DTypeLike = "float64",
+        dtype: DTypeLike | None = None,
         checkpoint: FilePath | None = None,
     ) -> ModelPosterior:
         """The posterior. The options are those of `rqr.sample_static`.
@@ -141,7 +141,8 @@ class Model:
                 plan=problem.plan,
             )
 
-        with schedule.precision(), checkpointing(checkpoint), blas_threads_for(0):
+        call = (self._rows.designs, self._y, self._choices, request, method, schedule)
+        with schedule.precision(), checkpointing(checkpoint, call), blas_threads_for(0):
             latitude = Latitude(methods=[method], may_lengthen=draws is None, may_stiffen=True)
             return checked_fit(run, latitude, request.placement)
 

@@ -3,7 +3,8 @@ from typing import NamedTuple
 
 import pytest
 
-import rqr_jax.loading  # noqa: F401  It imports every class that can be saved.
+import rqr_jax.inference.traced.posterior
+import rqr_jax.loading  # noqa: F401  These two import every class that can be saved.
 from rqr_jax.storage import archive, records
 from rqr_jax.storage.migrations import FORMAT_VERSION
 from tests.fixtures.stored import FIXTURES

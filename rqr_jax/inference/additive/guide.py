@@ -11,21 +11,13 @@ from rqr_jax.inference.pilot.noise import Noise
 from rqr_jax.kernels.additive.arrow import Arrow, Colouring, each_level
 from rqr_jax.kernels.additive.blocks import Block, by_block, side_values
 from rqr_jax.kernels.additive.roots import AdditiveRoots, Guide
-from rqr_jax.population.anchors import normal_edge
 
-_BANDWIDTH = 0.25
-# An end's density is kept within this factor of a normal law's.
-_MOST_DENSITY_RATIO = 3.0
 _PROBES = 6
 
 
 def mean_curvature(noise: Noise, ends: Floats) -> Floats:
     """The loss's Hessian (2, 2) by the midpoint and the half-width, for residuals whose interval has these ``ends``."""
-    edge, density = normal_edge(noise.coverage)
-    normal = 2 * edge * density
-    distances = (noise.law.values - ends[:, None]) / (_BANDWIDTH * np.ptp(ends) / 2)
-    found = np.exp(-np.minimum(distances**2, 100) / 2) @ noise.law.weights * 2 / (_BANDWIDTH * np.sqrt(2 * np.pi))
-    lower, upper = np.clip(found, normal / _MOST_DENSITY_RATIO, normal * _MOST_DENSITY_RATIO)
+    lower, upper = noise.curvatures(ends)
     return np.array([[lower + upper, upper - lower], [upper - lower, lower + upper]])
 
 

@@ -98,4 +98,4 @@ def root_draws(prior: AdditivePrior, designs: Designs, moves: Floats, scales: Fl
         return Stream(function=_root_values, by_draw=by_draw, by_row=by_row, centre=pilot.centre)
 
     # Each chunk of rows is sent all the draws, which for many groups is more than the chunk itself.
-    return RootDraws.streaming(shape, designs.midpoint.rows, stream)._replace(streamed_rows=max(moves.shape[-1], 1024))
+    return RootDraws.streaming(shape, designs.midpoint.rows, stream)._replace(streamed_rows=moves.shape[-1])

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
@@ -16,6 +15,7 @@ from rqr_jax.inference.pilot.line import observed_rows
 from rqr_jax.inference.pilot.winsorizing import winsorized
 from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.targets import Request, Targets
+from rqr_jax.runtime.devices import on_host
 from rqr_jax.storage.records import storable
 
 
@@ -35,7 +35,7 @@ class DynamicPlanner:
         model = Components(*recipe.parts)
         model, to_states = model.centred() if recipe.is_centred else (model, None)
         fit = partial(plan, model=model, evolution=recipe.evolution, request=request.rate, coverage=coverage)
-        with jax.enable_x64(True):
+        with on_host():
             if isinstance(recipe.evolution, SharedMidpoint):
                 counted = np.where(observed_rows(y, request.rate.given), y, np.nan)
                 planned, self._winsorized = winsorized(counted, fit, coverage, request.placement is not None)

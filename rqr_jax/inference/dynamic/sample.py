@@ -1,13 +1,12 @@
 """Fit dynamic roots."""
 
 import warnings
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from rqr_jax.core.checks import FitWarning, as_positive, as_response, check_choice, check_coverage
+from rqr_jax.core.checks import FitWarning, as_response, check_choice, check_coverage
 from rqr_jax.inference.dynamic.evolution import Discount, Evolution, SharedMidpoint, centres_covariates, copied
 from rqr_jax.inference.dynamic.methods import METHODS
 from rqr_jax.inference.dynamic.model import Components
@@ -44,23 +43,6 @@ def _dates(y: object) -> np.ndarray | None:
     return dates.tz_localize(None).to_numpy()
 
 
-def _within_budget(schedule: Schedule, draws: int, bytes_per_draw: int, memory_gib: float) -> Schedule:
-    """``bytes_per_draw`` is for one chain, over all tilts."""
-    each = bytes_per_draw * schedule.chains
-    most = int(float(as_positive("memory_gib", memory_gib)) * 2**30 // each)
-    if most < 1:
-        raise ValueError(f"One draw of all chains takes {each / 2**30:.3g} GiB, and memory_gib is {memory_gib:g}.")
-    schedule = replace(schedule, most_stored=most)
-    if (stride := schedule.stride(draws)) > 1:
-        warnings.warn(
-            f"One draw in {stride} is stored, to stay within memory_gib={memory_gib:g}. All {draws:,} a chain "
-            f"would take {draws * each / 2**30:.3g} GiB.",
-            FitWarning,
-            stacklevel=3,
-        )
-    return schedule
-
-
 def sample_dynamic(
     y: ArrayLike,
     model: Components,
@@ -78,7 +60,7 @@ def sample_dynamic(
     thin: int = 1,
     init: ArrayLike | None = None,
     seed: int = 0,
-    dtype: DTypeLike = "float64",
+    dtype: DTypeLike | None = None,
     checkpoint: FilePath | None = None,
     keep_states: bool = False,
     memory_gib: float = 1.0,
@@ -136,7 +118,8 @@ def sample_dynamic(
             dates=dates,
         )
 
-    with schedule.precision(), checkpointing(checkpoint) as is_from_first_release, blas_threads_for(size):
+    call = (response, model.parts, evolution, coverage, request, method, own_start, schedule, keep_states, parallel)
+    with schedule.precision(), checkpointing(checkpoint, call) as is_from_first_release, blas_threads_for(size):
         evolution = copied(evolution or (Discount() if is_from_first_release else SharedMidpoint()))
         is_centred = centres_covariates(evolution) and not is_from_first_release
         recipe = Recipe(parts=model.parts, evolution=evolution, is_centred=is_centred)
@@ -144,8 +127,7 @@ def sample_dynamic(
         fold = partial(planner.fold, keep_states=bool(keep_states), parallel=parallel)
         first = fold(Restraint())
         if method != "map":
-            schedule = _within_budget(
-                schedule, count, first.targets.members * first.problem.bytes_per_draw(), memory_gib
-            )
+            bytes_per_draw = first.targets.members * first.problem.bytes_per_draw()
+            schedule = schedule.within_budget(count, bytes_per_draw, memory_gib)
         latitude = Latitude(methods=[method], may_lengthen=draws is None and method != "map", may_stiffen=False)
         return checked_fit(run, latitude, request.placement)

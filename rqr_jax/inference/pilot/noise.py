@@ -21,6 +21,10 @@ _ROWS_TO_TRUST = 30
 # A scale within this multiple of its floor is too large if its rows have under this share of the others' mean square.
 _FLOOR_REACH = 5.0
 _QUIET_SHARE = 0.1
+# As a share of the half-width.
+_BANDWIDTH = 0.25
+# An end's density is kept within this factor of a normal law's.
+_MOST_DENSITY_RATIO = 3.0
 
 
 def normal_rate(coverage: float) -> float:
@@ -107,6 +111,14 @@ class Noise:
         trust = self.rows / (self.rows + _ROWS_TO_TRUST)
         half_width = trust * (upper - lower) / 2 + (1 - trust) * edge * self.sd
         return Window(midpoint=trust * (lower + upper) / 2, half_width=half_width)
+
+    def curvatures(self, ends: Floats) -> Floats:
+        """The loss's mean second derivative by each of these ``ends``: the width times the density there."""
+        edge, density = normal_edge(self.coverage)
+        normal = 2 * edge * density
+        distances = (self.law.values - ends[:, None]) / (_BANDWIDTH * np.ptp(ends) / 2)
+        found = np.exp(-np.minimum(distances**2, 100) / 2) @ self.law.weights * 2 / (_BANDWIDTH * np.sqrt(2 * np.pi))
+        return np.clip(found, normal / _MOST_DENSITY_RATIO, normal * _MOST_DENSITY_RATIO)
 
     def mean_loss(self) -> float:
         gaps = self.law.values - self.ends()[:, None]

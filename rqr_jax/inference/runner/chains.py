@@ -17,9 +17,10 @@ from rqr_jax.kernels.nuts import NutsState
 from rqr_jax.kernels.static.gibbs import GibbsState
 from rqr_jax.kernels.static.hmc import HmcState
 from rqr_jax.kernels.static.horseshoe import HorseshoeState
+from rqr_jax.kernels.traced.states import TracedState, Whitening
 from rqr_jax.storage.records import storable
 
-KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState | AdditiveState
+KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState | AdditiveState | TracedState
 
 
 @storable("descent")
@@ -56,7 +57,7 @@ class Chains(Generic[Draws]):
     sweeps: int
     drawn: int
     draws: Draws
-    gaussian: HmcGuide | VariationalFit | None = None
+    gaussian: HmcGuide | VariationalFit | Whitening | None = None
 
     @classmethod
     def at_optimum(cls, schedule: Schedule, descent: Descent, optimum: Draws) -> Self:

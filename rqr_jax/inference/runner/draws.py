@@ -50,5 +50,14 @@ class AdditiveDraws(NamedTuple):
         return self
 
 
-AnyDraws = StaticDraws | DynamicDraws | AdditiveDraws
+@storable("traced-draws")
+class TracedDraws(NamedTuple):
+    position: NumpyOrJax  # (size,): every site of a NumPyro model, unconstrained.
+    diverging: NumpyOrJax | None = None
+
+    def without_padding(self, rows: int) -> "TracedDraws":
+        return self
+
+
+AnyDraws = StaticDraws | DynamicDraws | AdditiveDraws | TracedDraws
 Draws = TypeVar("Draws", bound=AnyDraws)

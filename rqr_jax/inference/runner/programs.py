@@ -5,7 +5,7 @@ of a chain always uses the same key, which makes a resumed run equal an uninterr
 chain's keys, so a grid draws its random numbers once and its curves are smooth in the tilt.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -35,7 +35,7 @@ class Sampler(NamedTuple):
 
     build: Callable[..., Kernel]
     record: Callable[..., PyTree]
-    options: tuple[int, ...] = ()
+    options: tuple[Hashable, ...] = ()
     warms_up_itself: bool = False
     compact_loops: bool = False
     in_halves: bool = False  # Whether a CPU should run each half of the chains on a thread of its own.

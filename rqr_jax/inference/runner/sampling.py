@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from rqr_jax.core.arrays import Indices
 from rqr_jax.inference.runner.chains import Chains, Descent, KernelState
-from rqr_jax.inference.runner.checkpoint import CHECKPOINTER, Progress, run_digest
+from rqr_jax.inference.runner.checkpoint import CHECKPOINTER, Progress
 from rqr_jax.inference.runner.draws import Draws
 from rqr_jax.inference.runner.halves import in_halves
 from rqr_jax.inference.runner.programs import Inputs, Sampler, advance, initialize, member_axes
@@ -85,7 +85,7 @@ def _sweep_on(
     done = 0
     stored = None
     checkpointer = CHECKPOINTER.get()
-    if checkpointer and (saved := checkpointer.begin(run_digest(inputs, state, key_data, stops))):
+    if checkpointer and (saved := checkpointer.begin(inputs, state, key_data, stops)):
         done = saved.slots_done
         state = saved.state
         stored = saved.draws

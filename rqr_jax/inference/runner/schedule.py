@@ -1,8 +1,9 @@
 """How long the chains run, which of their draws are stored, and the keys that they use."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import jax
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rqr_jax.core.arrays import Indices
-from rqr_jax.core.checks import check_choice, check_count, check_size
+from rqr_jax.core.checks import FitWarning, as_positive, check_choice, check_count, check_size
+from rqr_jax.runtime.devices import native_dtype
 from rqr_jax.storage.records import storable
 
 MOST_SWEEPS = 20_000_000
@@ -41,11 +43,12 @@ class Schedule:
     most_stored: int | None = None  # Draws in each chain, if their memory is limited.
 
     @classmethod
-    def checked(cls, *, chains: int, warmup: int | None, thin: int, seed: int, dtype: DTypeLike) -> Self:
+    def checked(cls, *, chains: int, warmup: int | None, thin: int, seed: int, dtype: DTypeLike | None) -> Self:
         if check_count("seed", seed, least=0) >= 2**63:
             raise ValueError(f"seed must be below 2**63; got {seed}.")
         if check_count("chains", chains) > MOST_CHAINS:
             raise ValueError(f"chains is {chains:,}, and the limit is {MOST_CHAINS:,}.")
+        dtype = native_dtype() if dtype is None else dtype
         dtype_name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
         return cls(
             chains=int(chains),
@@ -73,6 +76,22 @@ class Schedule:
         what = f"{members:,} tilt(s) × {self.chains:,} chains × {draws:,} draws"
         size = members * self.chains * draws * bytes_each
         check_size(what, size, "Ask for fewer draws; thin= keeps the run as long.")
+
+    def within_budget(self, draws: int, bytes_per_draw: int, memory_gib: float) -> Self:
+        """``bytes_per_draw`` is for one chain, over all tilts."""
+        each = bytes_per_draw * self.chains
+        most = int(float(as_positive("memory_gib", memory_gib)) * 2**30 // each)
+        if most < 1:
+            raise ValueError(f"One draw of all chains takes {each / 2**30:.3g} GiB, and memory_gib is {memory_gib:g}.")
+        schedule = replace(self, most_stored=most)
+        if (stride := schedule.stride(draws)) > 1:
+            warnings.warn(
+                f"One draw in {stride} is stored, to stay within memory_gib={memory_gib:g}. All {draws:,} a chain "
+                f"would take {draws * each / 2**30:.3g} GiB.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return schedule
 
     def stride(self, draws: int) -> int:
         """One draw in this many is stored. It is a power of two, so a longer run stores a subset of a shorter's."""

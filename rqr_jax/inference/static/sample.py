@@ -55,7 +55,7 @@ def sample_static(
     thin: int = 1,
     init: ArrayLike | Pilot | None = None,
     seed: int = 0,
-    dtype: DTypeLike = "float64",
+    dtype: DTypeLike | None = None,
     checkpoint: FilePath | None = None,
 ) -> StaticPosterior:
     """Sample ``prior(β₁, β₂)·exp(−Σᵢ rateᵢ·loss(yᵢ, xᵢᵀβ₁, xᵢᵀβ₂))``.
@@ -81,7 +81,7 @@ def sample_static(
             keeps 1,000 draws, and runs and thins up to 8 times as much if the chains need that to mix.
         init: coefficients (2, columns) or (chains, 2, columns), in place of the ordered pilot interval.
         seed: the same seed gives the same draws.
-        dtype: of the sampler, "float64" or "float32". Results are float64.
+        dtype: of the sampler, "float64" or "float32". By default the first, unless on a TPU. Results are float64.
         checkpoint: a file that saves the run as it goes. The same call then carries on from it.
 
     >>> rng = np.random.default_rng(0)
@@ -126,7 +126,7 @@ def sample_static(
 
     with (
         schedule.precision(),
-        checkpointing(checkpoint) as is_from_first_release,
+        checkpointing(checkpoint, (design, response, coverage, request, prior, method, init, schedule)) as is_from_first_release,
         blas_threads_for(design.size * design.shape[1]),
     ):
         prior = "independent" if prior is None and is_from_first_release else prior

@@ -1,49 +1,34 @@
 """One step of NumPyro's NUTS with its warm-up, on a potential that may differ from one step to the next."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 from numpyro.infer.hmc import hmc
-from numpyro.infer.hmc_util import warmup_adapter
+from numpyro.infer.hmc_util import HMCAdaptState, warmup_adapter
 
 from rqr_jax.core.arrays import Scalar
-from rqr_jax.storage.records import storable
+from rqr_jax.kernels.traced.states import NutsTuning
 
 _FIRST_STEP_SIZE = 0.3
 
 
-@storable("nuts-tuning")
-class NutsTuning(NamedTuple):
-    """NumPyro's adaptation, in arrays that can be saved."""
+def _tuning(adaptation: HMCAdaptState, age: Array | int, diverging: Array | bool) -> NutsTuning:
+    return NutsTuning(
+        step_size=adaptation.step_size,
+        inverse_mass=adaptation.inverse_mass_matrix,
+        averaging=tuple(map(jnp.asarray, adaptation.ss_state)),
+        moments=tuple(map(jnp.asarray, adaptation.mm_state)),
+        window=adaptation.window_idx,
+        age=jnp.asarray(age, int),
+        diverging=jnp.asarray(diverging),
+    )
 
-    step_size: Scalar
-    inverse_mass: Array
-    averaging: tuple[Array, ...]  # Of the step size.
-    moments: tuple[Array, ...]  # Of the positions in this window.
-    window: Int[Array, ""]
-    age: Int[Array, ""]
-    diverging: Bool[Array, ""]
 
-    @classmethod
-    def of(cls, adaptation: NamedTuple, age: Array | int, diverging: Array | bool) -> "NutsTuning":
-        fields = adaptation._asdict()
-        return cls(
-            step_size=fields["step_size"],
-            inverse_mass=fields["inverse_mass_matrix"],
-            averaging=tuple(map(jnp.asarray, fields["ss_state"])),
-            moments=tuple(map(jnp.asarray, fields["mm_state"])),
-            window=fields["window_idx"],
-            age=jnp.asarray(age, int),
-            diverging=jnp.asarray(diverging),
-        )
-
-    @classmethod
-    def starting(cls, position: Array, key: PRNGKeyArray) -> "NutsTuning":
-        start, _ = warmup_adapter(0)
-        return cls.of(start((position,), key, jnp.asarray(_FIRST_STEP_SIZE, position.dtype)), 0, diverging=False)
+def starting_nuts(position: Array, key: PRNGKeyArray) -> NutsTuning:
+    start, _ = warmup_adapter(0)
+    return _tuning(start((position,), key, jnp.asarray(_FIRST_STEP_SIZE, position.dtype)), 0, diverging=False)
 
 
 def nuts_step(
@@ -53,4 +38,4 @@ def nuts_step(
     state = start(position, warmup, tuning.step_size, tuning.inverse_mass, rng_key=key)
     adaptation = state.adapt_state._replace(ss_state=tuning.averaging, mm_state=tuning.moments, window_idx=tuning.window)
     state = advance(state._replace(i=tuning.age, adapt_state=adaptation))
-    return state.z, NutsTuning.of(state.adapt_state, state.i, state.diverging)
+    return state.z, _tuning(state.adapt_state, state.i, state.diverging)

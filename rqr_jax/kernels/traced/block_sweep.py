@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from rqr_jax.core.arrays import BothRoots, Scalar
 from rqr_jax.core.loss import both_roots, half_width_of, midpoint_of
@@ -18,11 +17,10 @@ from rqr_jax.kernels.base import in_any_chain
 from rqr_jax.kernels.guided import root_curvature, warm_up_mean
 from rqr_jax.kernels.midpoints import root_slopes
 from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, tuned
-from rqr_jax.kernels.sweep import stacked
 from rqr_jax.kernels.traced.block_moves import Filtered, LinearBlock, PathBlock, Surroundings
 from rqr_jax.kernels.traced.reading import Reading, SiteValues
+from rqr_jax.kernels.traced.states import BlockTuning
 from rqr_jax.kernels.traced.structure import Blocks, Effects
-from rqr_jax.storage.records import storable
 
 # A chain with no start of its own begins with this many draws from the guides.
 STARTING_SWEEPS = 8
@@ -35,20 +33,10 @@ _MOST_CURVATURE_RATIO = 4.0
 _CURVATURE_SHARE = 0.5
 
 
-@storable("block-tuning")
-class BlockTuning(NamedTuple):
-    """The ``anchors`` are where the guides take the roots to have been observed. Each block has a step size."""
-
-    anchors: BothRoots
-    step_sizes: Array
-    tunings: Tuning
-    age: Int[Array, ""]  # The exact sweeps so far. It is negative while the chain finds its start.
-
-    @classmethod
-    def starting(cls, blocks: Blocks, roots: BothRoots, starting_sweeps: int) -> "BlockTuning":
-        step_sizes = jnp.full(bool(blocks.linear) + len(blocks.paths), FIRST_STEP_SIZE, roots.dtype)
-        age = jnp.int32(-starting_sweeps)
-        return cls(anchors=roots, step_sizes=step_sizes, tunings=Tuning.starting_at(step_sizes), age=age)
+def starting_blocks(blocks: Blocks, roots: BothRoots, starting_sweeps: int) -> BlockTuning:
+    step_sizes = jnp.full(bool(blocks.linear) + len(blocks.paths), FIRST_STEP_SIZE, roots.dtype)
+    age = jnp.int32(-starting_sweeps)
+    return BlockTuning(anchors=roots, step_sizes=step_sizes, tunings=Tuning.starting_at(step_sizes), age=age)
 
 
 class Swept(NamedTuple):

@@ -15,7 +15,7 @@ from jax import Array
 from rqr_jax.core.arrays import BothRoots, PerRow, Scalar
 from rqr_jax.core.loss import both_roots, half_width_of, loss, midpoint_of
 from rqr_jax.kernels.traced.curvature import Curvature, Linearized, Normals, Vectors, is_dense, solution
-from rqr_jax.kernels.traced.program import Position, TracedModel
+from rqr_jax.kernels.traced.model import Position, TracedModel
 
 _MOST_STEPS = {True: 80, False: 12}  # With the whole matrix, and without.
 _DRAWS = {True: 16, False: 4}
@@ -27,7 +27,7 @@ _LEAST_BOUNDED_CURVATURE = 0.1
 _LEAST_SCALE = 0.2
 # The squared coefficient of variation of a normal variate's size.
 _SIZE_VARIATION = math.pi / 2 - 1
-_MOST_FREEDOM = 0.8
+MOST_FREEDOM = 0.8
 
 
 class PilotRows(NamedTuple):
@@ -58,6 +58,7 @@ class PilotFit(NamedTuple):
     curvature: Curvature
     shifts: Vectors
     roughness: Scalar  # The deviation, over draws, of the energy from the Gaussian's.
+    is_steady: Array | None  # The entries by which the roots' derivative is the same at a draw.
 
 
 class _Search(NamedTuple):
@@ -103,15 +104,26 @@ class _Problem:
             return reading.energy
         return reading.energy + jnp.sum(self.rows.weights * reading.loss.rate * losses)
 
+    def is_steady(self, search: _Search) -> Array:
+        probe = jax.random.normal(jax.random.key(1), (2, len(self.rows.y)), search.spread.dtype)
+        points = search.fit.position + jnp.stack([0 * search.spread[0], search.spread[0]])
+        here, there = jax.vmap(jax.grad(lambda at: jnp.vdot(probe, self.roots(at))))(points)
+        return jnp.abs(there - here) < _TOLERANCE * jnp.abs(here)
+
     def step(self, search: _Search) -> _Search:
         rows = self.rows
         fit = search.fit
         roots, push = jax.linearize(self.roots, fit.position)
-        residuals = (rows.y - midpoint_of(roots)) / jnp.sqrt(1 - jnp.minimum(fit.freedom[0] / self.count, _MOST_FREEDOM))
-        scale = _scale(rows, self.order * half_width_of(roots), fit.freedom[1])
+        residuals = (rows.y - midpoint_of(roots)) / jnp.sqrt(1 - jnp.minimum(fit.freedom[0] / self.count, MOST_FREEDOM))
+        half_widths = jnp.nan_to_num(half_width_of(self.model.at(fit.position).loss.roots))
+        # Half a step, since the scale and the fit that it weighs can chase each other.
+        scale = jnp.sqrt(fit.scale * _scale(rows, self.order * half_widths, fit.freedom[1]))
+        scale /= rows.mean(scale)
         spread_of_y = jnp.sqrt(rows.mean((rows.y - rows.mean(rows.y)) ** 2))
         least_sd = 100 * jnp.finfo(scale.dtype).eps * (jnp.abs(rows.y).max() + 1e-10)
-        sd = jnp.maximum(jnp.minimum(jnp.sqrt(rows.mean((residuals / scale) ** 2)), spread_of_y), least_sd)
+        # Residuals larger than the responses' own spread come from a poor start, and would let the prior keep it.
+        cap = jnp.minimum(spread_of_y / (jnp.sqrt(rows.mean(residuals**2)) + least_sd), 1)
+        sd = jnp.maximum(cap * jnp.sqrt(rows.mean((residuals / scale) ** 2)), least_sd)
         # Each root has half of the precision, which gives the midpoint all of it.
         weights = rows.weights / (sd * scale) ** 2 / 2
         edge = jax.scipy.stats.norm.ppf((1 + rows.coverage) / 2)
@@ -130,7 +142,7 @@ class _Problem:
         shifts = jnp.stack([both_roots(scale, 0 * scale), both_roots(0 * scale, self.order * scale)])
         slope = jax.grad(prior_energy)(fit.position, search.spread) + linear.pull(weights * (roots - wanted))
         vectors = jnp.concat([slope[None], jax.vmap(linear.pull)(weights * shifts)])
-        found = solution(linear, vectors, self.normals, has_paths=bool(self.model.program.blocks.paths))
+        found = solution(linear, vectors, self.normals, has_paths=bool(self.model.blocks.paths))
         draws = jnp.where(rows.is_bounded, jnp.clip(found.draws, -1, 1), found.draws)
 
         tried = fit.position - jnp.append(0, 0.5 ** jnp.arange(_SHARES))[:, None] * found.solved[0]
@@ -149,7 +161,7 @@ class _Problem:
             shifts=found.solved[1:],
             roughness=jnp.std(beyond - jnp.sum(self.normals.by_site**2, axis=1) / 2),
         )
-        fall = energies[0] - energies.min() + jnp.abs(jnp.log(sd / fit.sd))
+        fall = energies[0] - energies.min() + jnp.abs(jnp.log(sd * scale / (fit.sd * fit.scale))).max()
         return _Search(fit=fitted, spread=draws * found.reaches_roots, steps=search.steps + 1, fall=fall)
 
 
@@ -161,18 +173,19 @@ def fit_pilot(model: TracedModel, rows: PilotRows, start: Position) -> PilotFit:
         position=start,
         roots=zeros((2, len(rows.y))),
         rate=None,
-        scale=zeros(len(rows.y)),
+        scale=_scale(rows, zeros(len(rows.y)) + 1, zeros(())),
         sd=zeros(()) + 1,
         freedom=zeros(2),
         curvature=Curvature(prior=zeros(size), of_roots=zeros((2, *size))),
         shifts=zeros((2, len(start))),
         roughness=zeros(()),
+        is_steady=None,
     )
 
     def goes_on(search: _Search) -> Array:
         return (search.steps < 3) | ((search.fall > _TOLERANCE) & (search.steps < _MOST_STEPS[problem.is_dense]))
 
     first = _Search(fit=blank, spread=0 * problem.normals.by_site, steps=jnp.int32(0), fall=zeros(()))
-    fit = jax.lax.while_loop(goes_on, problem.step, first).fit
-    at_end = model.at(fit.position).loss
-    return fit._replace(roots=at_end.roots, rate=at_end.rate)
+    end = jax.lax.while_loop(goes_on, problem.step, first)
+    at_end = model.at(end.fit.position).loss
+    return end.fit._replace(roots=at_end.roots, rate=at_end.rate, is_steady=problem.is_steady(end))

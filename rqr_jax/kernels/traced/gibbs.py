@@ -16,9 +16,10 @@ from numpyro.util import is_prng_key
 from rqr_jax.kernels.guided import root_curvature, warm_up_mean
 from rqr_jax.kernels.loss_site import NO_RATE
 from rqr_jax.kernels.traced.block_moves import Filtered
-from rqr_jax.kernels.traced.block_sweep import STARTING_SWEEPS, BlockSweep, BlockTuning
+from rqr_jax.kernels.traced.block_sweep import STARTING_SWEEPS, BlockSweep, starting_blocks
 from rqr_jax.kernels.traced.reading import ModelCall, Reading, SiteValues, read
 from rqr_jax.kernels.traced.sites import surveyed
+from rqr_jax.kernels.traced.states import BlockTuning
 from rqr_jax.kernels.traced.structure import Blocks, Effects, drawable_blocks
 from rqr_jax.runtime.devices import platform
 
@@ -77,7 +78,7 @@ class _BlockKernel(MCMCKernel):
         shapes = jax.eval_shape(lambda: BlockSweep(reading, self._blocks, z, curvatures, {}).filtered)
         return BlockState(
             z=z,
-            tuning=BlockTuning.starting(self._blocks, loss.roots, starting),
+            tuning=starting_blocks(self._blocks, loss.roots, starting),
             curvatures=curvatures,
             filtered=jax.tree.map(lambda like: jnp.full(like.shape, jnp.nan, like.dtype), shapes),
             warmup=jnp.int32(num_warmup - starting),

@@ -7,37 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from rqr_jax.core.arrays import NumpyOrJax, PerRow, Scalar
+from rqr_jax.core.arrays import PerRow, Scalar
 from rqr_jax.core.target import Target
 from rqr_jax.kernels.base import Kernel, make_kernel
 from rqr_jax.kernels.guided import Excess, UnitGuide, warm_up_mean
 from rqr_jax.kernels.midpoints import root_slopes
 from rqr_jax.kernels.step_size import FIRST_STEP_SIZE, Tuning, tuned
-from rqr_jax.kernels.traced.adaptive_nuts import NutsTuning, nuts_step
+from rqr_jax.kernels.traced.adaptive_nuts import nuts_step, starting_nuts
 from rqr_jax.kernels.traced.block_moves import Filtered
-from rqr_jax.kernels.traced.block_sweep import STARTING_SWEEPS, BlockSweep, BlockTuning
-from rqr_jax.kernels.traced.program import Position, TracedModel, joined
+from rqr_jax.kernels.traced.block_sweep import STARTING_SWEEPS, BlockSweep, starting_blocks
+from rqr_jax.kernels.traced.model import Position, TracedModel, joined
 from rqr_jax.kernels.traced.reading import Reading, SiteValues
+from rqr_jax.kernels.traced.states import GuidedTuning, NutsTuning, TracedState, Whitening
 from rqr_jax.kernels.traced.structure import Blocks, Effects, depends_on
-from rqr_jax.storage.records import storable
-
-
-@storable("whitening")
-class Whitening(NamedTuple):
-    """A position is ``centre + colour·z``, where ``z`` is roughly standard normal. ``colour`` may be a diagonal.
-
-    ``curvatures`` are the loss's by each root, and ``leverage`` is a typical row's variance times its rated curvature.
-    """
-
-    centre: NumpyOrJax
-    colour: NumpyOrJax
-    curvatures: NumpyOrJax
-    leverage: NumpyOrJax
-
-    def position(self, z: Array) -> Position:
-        return self.centre + (self.colour @ z if self.colour.ndim == 2 else self.colour * z)
 
 
 class Density(NamedTuple):
@@ -59,25 +43,6 @@ class Density(NamedTuple):
 
     def at(self, z: Array) -> Reading:
         return self.model.at(self.whitening.position(z))
-
-
-@storable("guided-tuning")
-class GuidedTuning(NamedTuple):
-    centre: Array
-    step_size: Scalar
-    tuning: Tuning
-    age: Int[Array, ""]
-
-
-@storable("traced-state")
-class TracedState(NamedTuple):
-    """``z`` is the whitened position, which Gibbs does without. Each kernel has the tunings of its own moves."""
-
-    position: Position
-    z: Array | None = None
-    guided: GuidedTuning | None = None
-    nuts: NutsTuning | None = None
-    blocks: BlockTuning | None = None
 
 
 def traced_hmc(density: Density, target: Target, warmup: int) -> Kernel[TracedState, None]:
@@ -117,7 +82,7 @@ def traced_hmc(density: Density, target: Target, warmup: int) -> Kernel[TracedSt
 
 def traced_nuts(density: Density, target: Target, warmup: int) -> Kernel[TracedState, None]:
     def init(position: Position, key: PRNGKeyArray) -> TracedState:
-        return TracedState(position=position, z=jnp.zeros_like(position), nuts=NutsTuning.starting(position, key))
+        return TracedState(position=position, z=jnp.zeros_like(position), nuts=starting_nuts(position, key))
 
     def step(key: PRNGKeyArray, state: TracedState) -> tuple[TracedState, None]:
         assert state.nuts is not None and state.z is not None
@@ -144,8 +109,8 @@ def traced_gibbs(density: Density, target: Target, warmup: int, blocks: Blocks) 
     first_sweep = sweep_at(of_pilot, {})
 
     def init(position: Position, key: PRNGKeyArray) -> TracedState:
-        nuts = NutsTuning.starting(joined(others(of_pilot)), key) if others(of_pilot) else None
-        tuning = BlockTuning.starting(blocks, model.at(position).loss.roots, starting)
+        nuts = starting_nuts(joined(others(of_pilot)), key) if others(of_pilot) else None
+        tuning = starting_blocks(blocks, model.at(position).loss.roots, starting)
         return TracedState(position=position, nuts=nuts, blocks=tuning)
 
     def moved_others(key: PRNGKeyArray, values: SiteValues, tuning: NutsTuning) -> tuple[SiteValues, NutsTuning]:

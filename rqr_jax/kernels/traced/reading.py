@@ -41,6 +41,7 @@ class LossRows(NamedTuple):
     tilt: PerRow
     rate: PerRow | None
     weights: PerRow
+    first_axis: Array  # Empty, and as long as the first axis of ``y`` was.
 
     @classmethod
     def of(cls, terms: LossTerms, weights: Array) -> "LossRows":
@@ -52,6 +53,7 @@ class LossRows(NamedTuple):
             tilt=flat.tilt,
             rate=flat.rate,
             weights=weights.ravel(),
+            first_axis=jnp.zeros((*jnp.atleast_1d(weights).shape[:1], 0)),
         )
 
     def target(self) -> Target:

@@ -34,8 +34,8 @@ class BlockSites:
 
 
 class Survey(NamedTuple):
-    constrained: SiteValues
     unconstrained: SiteValues
+    is_bounded: SiteValues
     blocks: BlockSites
 
 
@@ -77,10 +77,11 @@ def _survey(call: ModelCall, given: Mapping[str, ArrayLike]) -> Survey:
     def marked(role: str) -> tuple[str, ...]:
         return tuple(name for name, site in sites.items() if site["infer"].get(ROLE) == role)
 
-    constrained = {name: jnp.asarray(site["value"], float) for name, site in sites.items()}
+    supports = {name: site["fn"].support for name, site in sites.items()}
+    values = {name: biject_to(supports[name]).inv(jnp.asarray(site["value"], float)) for name, site in sites.items()}
     return Survey(
-        constrained=constrained,
-        unconstrained={name: biject_to(sites[name]["fn"].support).inv(value) for name, value in constrained.items()},
+        unconstrained=values,
+        is_bounded={name: jnp.full(values[name].shape, not _is_unbounded(supports[name])) for name in sites},
         blocks=BlockSites(linear=marked(LINEAR), paths=marked(PATH)),
     )
 

@@ -1,0 +1,1 @@
+"""`rqr.sample_model`: any NumPyro model that calls `rqr.factor`."""
