@@ -1,19 +1,37 @@
-"""Loops for code that runs either eagerly in NumPy, which compiles nothing, or as one compiled program."""
+"""For code that runs either eagerly in NumPy, which compiles nothing, or as one compiled program."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from rqr_jax.runtime.compiling import is_traced
+from rqr_jax.runtime.compiling import is_traced, jit_quickly
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _State = TypeVar("_State")
 
 
 def _is_compiled(tree: PyTree) -> bool:
     return any(map(is_traced, jax.tree.leaves(tree)))
+
+
+def eager_or_compiled(
+    function: Callable[_Arguments, _Result], static_argnums: tuple[int, ...] = ()
+) -> Callable[_Arguments, _Result]:
+    """The function as it is for NumPy arrays, and compiled for arrays on a device."""
+    compiled = jit_quickly(function, static_argnums)
+
+    @wraps(function)
+    def run(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        is_on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arguments))
+        return (compiled if is_on_device and not _is_compiled(arguments) else function)(*arguments, **named)
+
+    return run
 
 
 def while_loop(goes_on: Callable[[_State], PyTree], step: Callable[[_State], _State], state: _State) -> _State:
@@ -25,10 +43,10 @@ def while_loop(goes_on: Callable[[_State], PyTree], step: Callable[[_State], _St
 
 
 def scan(step: Callable[[_State, PyTree], tuple[_State, PyTree]], state: _State, items: PyTree) -> tuple[_State, PyTree]:
-    """`jax.lax.scan`. In NumPy, the state may gain axes by broadcasting as it goes."""
+    """`jax.lax.scan`. The first step may give the state more axes, by broadcasting."""
     if _is_compiled((state, items)):
         shapes, _ = jax.eval_shape(step, state, jax.tree.map(lambda values: values[0], items))
-        state = jax.tree.map(lambda values, like: jax.numpy.broadcast_to(values, like.shape).astype(like.dtype), state, shapes)
+        state = jax.tree.map(lambda values, like: jnp.broadcast_to(values, like.shape).astype(like.dtype), state, shapes)
         return jax.lax.scan(step, state, items)
     count = len(jax.tree.leaves(items)[0])
     stacked = None

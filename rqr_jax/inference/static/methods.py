@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,7 +18,8 @@ from rqr_jax.inference.runner.sampling import extend_chains, start_chains
 from rqr_jax.inference.runner.schedule import Schedule
 from rqr_jax.inference.static import newton
 from rqr_jax.inference.static.coordinates import Coordinates
-from rqr_jax.inference.static.samplers import every_row_sampler, for_set_up, hmc_sampler
+from rqr_jax.inference.static.placing import for_row_passes
+from rqr_jax.inference.static.samplers import every_row_sampler, hmc_sampler
 from rqr_jax.inference.targets import Targets
 from rqr_jax.kernels.static.row_blocks import RowBlocks
 
@@ -26,6 +27,7 @@ METHODS = ("auto", "gibbs", "hmc", "nuts", "vb", "map")
 # With fewer rows for each column, independent roots are too far from Gaussian for HMC to beat Gibbs.
 _HMC_ROWS_PER_COLUMN = 15
 
+_Tree = TypeVar("_Tree")
 StaticChains = Chains[StaticDraws]
 
 
@@ -80,6 +82,7 @@ class StaticProblem(NamedTuple):
             part = chains.take(members)
             rows, target = self._standardized(members)
             if isinstance(part.gaussian, HmcGuide):
+                rows, target = self._for_set_up((rows, target))
                 return extend_chains(*hmc_sampler(rows, target, part.gaussian, self.schedule), part, draws)
             return extend_chains(*self._sampler(method, rows, target), part, draws)
 
@@ -87,6 +90,9 @@ class StaticProblem(NamedTuple):
 
     def _standardized(self, members: Indices) -> tuple[RowBlocks, Target]:
         return self.coordinates.take(members).standardized(self.X, self.targets.take(members))
+
+    def _for_set_up(self, arrays: _Tree) -> _Tree:
+        return for_row_passes(arrays, self.targets.members * self.X.size, self.schedule.dtype)
 
     def _sampler(self, method: str, rows: RowBlocks, target: Target) -> tuple[Sampler, Inputs]:
         return every_row_sampler(method, rows, target, self.coordinates.shrinkage, self.schedule)
@@ -99,12 +105,13 @@ class StaticProblem(NamedTuple):
         return in_batches(self.targets.members, chains, 8 * values, run)
 
     def _mode(self, rows: RowBlocks, target: Target, start: Floats) -> StaticChains:
-        mode = jax.device_get(newton.mode(*for_set_up((rows, target, start[:, 0]))))
+        mode = jax.device_get(newton.mode(*self._for_set_up((rows, target, start[:, 0])), self.targets.coverage))
         descent = Descent(converged=mode.converged, energies=None)
         return Chains.at_optimum(self.schedule, descent, StaticDraws(position=mode.position))
 
     def _hmc(self, rows: RowBlocks, target: Target, start: Floats, draws: int, own_start: bool) -> StaticChains:
-        fit = jax.device_get(newton.gaussian_fit(*for_set_up((rows, target, start[:, 0]))))
+        rows, target, first = self._for_set_up((rows, target, start[:, 0]))
+        fit = jax.device_get(newton.gaussian_fit(rows, target, first, self.targets.coverage))
         guide = HmcGuide(centre=fit.centre, covariance=fit.covariance)
         start = start if own_start else guide.centre[:, None]
         sampler, inputs = hmc_sampler(rows, target, guide, self.schedule)

@@ -1,6 +1,6 @@
 """Newton's method on the smoothed loss: a Gaussian close to the posterior, or, as the smoothing falls, its mode.
 
-It runs eagerly on NumPy or JAX arrays, so a CPU compiles nothing. Every array has a leading axis for the members
+On NumPy arrays it runs eagerly, and on a device's as one program. Every array has a leading axis for the members
 of a grid. Positions are in the kernels' coordinates, where the posterior is roughly standard normal.
 """
 
@@ -11,8 +11,9 @@ from typing import NamedTuple
 from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.core.loss import product_of, smoothed_loss, smoothed_slopes
 from rqr_jax.core.target import Target
-from rqr_jax.kernels.static.row_blocks import RowBlocks, joined, own_blocks, root_variances
+from rqr_jax.kernels.static.row_blocks import RowBlock, RowBlocks, joined, own_blocks, root_variances
 from rqr_jax.population.anchors import normal_edge
+from rqr_jax.runtime.loops import eager_or_compiled, scan, while_loop
 
 _LEAST_CURVATURE = 1e-3
 _MOST_GAUSSIAN_STEPS = 40
@@ -35,19 +36,40 @@ class Mode(NamedTuple):
     converged: NumpyOrJax
 
 
-class _Step(NamedTuple):
-    """The fall in energy that a step predicted, and the curvature from which it did."""
-
-    fall: NumpyOrJax
-    eigenvalues: NumpyOrJax
-    eigenvectors: NumpyOrJax
-
-
 class _Tangent(NamedTuple):
     """The line through a block's smoothed signs, against its gaps, from which the next step predicts them."""
 
     intercept: NumpyOrJax
     slope: NumpyOrJax
+
+
+class _Point(NamedTuple):
+    position: NumpyOrJax
+    tangents: _Tangent
+    steps: NumpyOrJax
+
+
+class _Step(NamedTuple):
+    """Where a step ended, the fall in energy that it predicted, and the curvature from which it did."""
+
+    point: _Point
+    fall: NumpyOrJax
+    eigenvalues: NumpyOrJax
+    eigenvectors: NumpyOrJax
+
+
+class _Quadratic(NamedTuple):
+    energy: NumpyOrJax
+    slope: NumpyOrJax
+    own_curvature: NumpyOrJax
+    cross_curvature: NumpyOrJax
+
+
+class _Retreat(NamedTuple):
+    position: NumpyOrJax
+    share: NumpyOrJax
+    is_lower: NumpyOrJax
+    tries: NumpyOrJax
 
 
 def _gram(columns: NumpyOrJax, weights: NumpyOrJax) -> NumpyOrJax:
@@ -58,76 +80,91 @@ def _gram(columns: NumpyOrJax, weights: NumpyOrJax) -> NumpyOrJax:
 class _Newton:
     """Primal-dual steps, which keep their pace as the kinks sharpen."""
 
-    def __init__(self, rows: RowBlocks, target: Target, start: NumpyOrJax) -> None:
-        self.rows = rows
-        self.target = target
-        self.position = start
-        self.xp = start.__array_namespace__()
-        self.tangents: dict[int, _Tangent] = {}
-        gram = sum(_gram(block.columns, block.rate) for block in rows.each(target))
+    def __init__(self, rows: RowBlocks, target: Target, start: NumpyOrJax, normal_curvature: float) -> None:
+        self.xp = xp = start.__array_namespace__()
+        self.prior = rows.prior
+        self.blocks = rows.each(target)
+        self.coverage = target.coverage
+        gram, _ = scan(lambda so_far, block: (so_far + _gram(block.columns, block.rate), None), 0.0, self.blocks)
         self.mean_gram = gram / target.rate.sum(-1)[..., None, None]
         # Each root's covariance if the noise were normal. The last term covers the Gram matrix's round-off.
-        edge, density = normal_edge(float(target.coverage))
-        precision = (
-            2 * edge * density * gram + rows.prior.own_precision + _LEAST_CURVATURE * self.xp.eye(start.shape[-1])
-        )
-        self.normal_covariance = self.xp.linalg.inv(precision) + 0 * start[:, :1]
+        precision = normal_curvature * gram + self.prior.own_precision + _LEAST_CURVATURE * xp.eye(start.shape[-1])
+        self.normal_covariance = xp.linalg.inv(precision) + 0 * start[:, :1]
+        count, size = rows.y.shape
+        unread = xp.broadcast_to(xp.zeros((), rows.columns.dtype), (count, len(start), 2, size))
+        self.start = _Point(position=start, tangents=_Tangent(unread, unread), steps=xp.zeros((), xp.int32))
 
-    def _bends(self, index: int, gaps: NumpyOrJax, sizes: NumpyOrJax, signs: NumpyOrJax) -> NumpyOrJax:
-        """The derivative of a block's smoothed signs, with the last step's prediction of them as the dual variable."""
-        tangent = self.tangents.get(index)
-        predicted = signs if tangent is None else self.xp.clip(tangent.intercept + tangent.slope * gaps, -1, 1)
-        bends = (1 - signs * predicted) / sizes
-        self.tangents[index] = _Tangent(intercept=signs - bends * gaps, slope=bends)
-        return bends
-
-    def step(self, smoothing: Callable[[NumpyOrJax], NumpyOrJax]) -> _Step:
+    def step(self, point: _Point, smoothing: Callable[[NumpyOrJax], NumpyOrJax]) -> _Step:
         """Move downhill. ``smoothing(columns)`` gives the variance over which each of those rows' kinks is spread."""
         xp = self.xp
-        coverage = self.target.coverage
-        prior = self.rows.prior
-        energy = prior.energy(self.position)
-        slope = prior.slope(self.position)
-        own_curvature = prior.own_precision[..., None, :, :]
-        cross_curvature = prior.cross_precision
-        variances = []
-        for index, block in enumerate(self.rows.each(self.target)):
-            variances.append(smoothing(block.columns))
+        coverage = self.coverage
+
+        def add_block(so_far: _Quadratic, item: tuple[RowBlock, _Tangent]) -> tuple[_Quadratic, tuple]:
+            block, tangent = item
+            variances = smoothing(block.columns)
             columns = block.columns.astype(block.y.dtype)
-            gaps = block.y - self.position @ columns
-            sizes = xp.sqrt(gaps * gaps + variances[-1])
-            energy += xp.vecdot(block.rate, smoothed_loss(gaps, sizes, coverage, block.tilt))
+            gaps = block.y - point.position @ columns
+            sizes = xp.sqrt(gaps * gaps + variances)
+            losses = smoothed_loss(gaps, sizes, coverage, block.tilt)
             slopes = smoothed_slopes(gaps, sizes, coverage, block.tilt, block.rate)
-            slope += slopes.values @ columns.T
-
-            single = block.columns.dtype
-            signs = slopes.signs.astype(single)
-            bends = self._bends(index, gaps.astype(single), sizes.astype(single), signs)
-            own_curvature = own_curvature + _gram(block.columns, slopes.pulls.astype(single) * bends)
+            gaps, sizes, signs, pulls = (
+                values.astype(block.columns.dtype) for values in (gaps, sizes, slopes.signs, slopes.pulls)
+            )
+            # The derivative of the smoothed signs, with the last step's prediction of them as the dual variable.
+            predicted = xp.where(point.steps > 0, xp.clip(tangent.intercept + tangent.slope * gaps, -1, 1), signs)
+            bends = (1 - signs * predicted) / sizes
             cross_weights = block.rate * (product_of(signs) / 2 + (coverage - 0.5))
-            cross_curvature = cross_curvature + _gram(block.columns, cross_weights)
-        values, vectors = xp.linalg.eigh(joined(own_curvature, cross_curvature))
-        scores = (slope.reshape(len(slope), 1, -1) @ vectors)[:, 0]
-        along = scores / xp.maximum(abs(values), _LEAST_CURVATURE)
-        self._search(-(vectors @ along[..., None]).reshape(slope.shape), energy, variances)
-        return _Step(fall=xp.vecdot(scores, along) / 2, eigenvalues=values, eigenvectors=vectors)
+            total = _Quadratic(
+                energy=so_far.energy + xp.vecdot(block.rate, losses),
+                slope=so_far.slope + slopes.values @ columns.T,
+                own_curvature=so_far.own_curvature + _gram(block.columns, pulls * bends),
+                cross_curvature=so_far.cross_curvature + _gram(block.columns, cross_weights),
+            )
+            return total, (variances, _Tangent(intercept=signs - bends * gaps, slope=bends))
 
-    def _search(self, move: NumpyOrJax, energy: NumpyOrJax, variances: list[NumpyOrJax]) -> None:
+        of_prior = _Quadratic(
+            energy=self.prior.energy(point.position),
+            slope=self.prior.slope(point.position),
+            own_curvature=self.prior.own_precision[..., None, :, :],
+            cross_curvature=self.prior.cross_precision,
+        )
+        here, (variances, tangents) = scan(add_block, of_prior, (self.blocks, point.tangents))
+        values, vectors = xp.linalg.eigh(joined(here.own_curvature, here.cross_curvature))
+        scores = (here.slope.reshape(len(here.slope), 1, -1) @ vectors)[:, 0]
+        along = scores / xp.maximum(abs(values), _LEAST_CURVATURE)
+        move = -(vectors @ along[..., None]).reshape(here.slope.shape)
+        position = self._searched(point.position, move, here.energy, variances)
+        return _Step(
+            point=_Point(position=position, tangents=tangents, steps=point.steps + 1),
+            fall=xp.vecdot(scores, along) / 2,
+            eigenvalues=values,
+            eigenvectors=vectors,
+        )
+
+    def _energy(self, position: NumpyOrJax, variances: NumpyOrJax) -> NumpyOrJax:
+        def add_block(so_far: NumpyOrJax, item: tuple[RowBlock, NumpyOrJax]) -> tuple[NumpyOrJax, None]:
+            block, variance = item
+            gaps = block.y - position @ block.columns.astype(block.y.dtype)
+            sizes = self.xp.sqrt(gaps * gaps + variance)
+            return so_far + self.xp.vecdot(block.rate, smoothed_loss(gaps, sizes, self.coverage, block.tilt)), None
+
+        energy, _ = scan(add_block, self.prior.energy(position), (self.blocks, variances))
+        return energy
+
+    def _searched(self, start: NumpyOrJax, move: NumpyOrJax, energy: NumpyOrJax, variances: NumpyOrJax) -> NumpyOrJax:
         xp = self.xp
+        round_off = max(1e-12, 8 * float(xp.finfo(start.dtype).eps)) * xp.abs(energy)
+
+        def retreat(last: _Retreat) -> _Retreat:
+            position = start + last.share[:, None, None] * move
+            is_lower = self._energy(position, variances) <= energy + round_off
+            share = xp.where(is_lower, last.share, last.share / 3)
+            return _Retreat(position=position, share=share, is_lower=is_lower, tries=last.tries + 1)
+
         # Steps are capped at half a residual deviation, which keeps the roots in their ordered basin.
         share = xp.minimum(0.5 / xp.sqrt(xp.abs(((move @ self.mean_gram) * move).sum(-1)).max(-1) + 1e-30), 1)
-        for _ in range(_MOST_RETREATS):
-            moved = self.position + share[:, None, None] * move
-            reached = self.rows.prior.energy(moved)
-            for block, variance in zip(self.rows.each(self.target), variances, strict=True):
-                gaps = block.y - moved @ block.columns.astype(block.y.dtype)
-                sizes = xp.sqrt(gaps * gaps + variance)
-                reached += xp.vecdot(block.rate, smoothed_loss(gaps, sizes, self.target.coverage, block.tilt))
-            is_lower = reached <= energy + 1e-12 * xp.abs(energy)
-            if is_lower.all():
-                break
-            share = xp.where(is_lower, share, share / 3)
-        self.position = moved
+        first = _Retreat(position=start, share=share, is_lower=xp.zeros(len(start), bool), tries=xp.zeros((), xp.int32))
+        return while_loop(lambda last: ~last.is_lower.all() & (last.tries < _MOST_RETREATS), retreat, first).position
 
 
 def _own_variances(own_covariance: NumpyOrJax, columns: NumpyOrJax) -> NumpyOrJax:
@@ -138,47 +175,88 @@ def _even_variances(variance: NumpyOrJax, columns: NumpyOrJax) -> NumpyOrJax:
     return variance[:, None, None]
 
 
-def gaussian_fit(rows: RowBlocks, target: Target, start: NumpyOrJax) -> NewtonGaussian:
-    """A centre and covariance whose own spread smooths the loss."""
-    newton = _Newton(rows, target, start)
+class _GaussianSearch(NamedTuple):
+    point: _Point
+    smoothing: NumpyOrJax
+    result: NewtonGaussian
+    is_done: NumpyOrJax
+
+
+@eager_or_compiled
+def _gaussian_fit(rows: RowBlocks, target: Target, start: NumpyOrJax, normal_curvature: float) -> NewtonGaussian:
+    newton = _Newton(rows, target, start, normal_curvature)
     xp = newton.xp
-    smoothing = joined(xp.stack([newton.normal_covariance] * 2, axis=1), 0 * newton.normal_covariance)
     # The first release's checkpoints, all of independent roots, carry on only from the very same Gaussian.
     widening = _WIDENING if rows.prior.is_joint else 1.0
-    centre = start
-    covariance = smoothing
-    is_done = xp.zeros(len(start), dtype=bool)
-    for count in range(_MOST_GAUSSIAN_STEPS):
-        step = newton.step(partial(_own_variances, widening * own_blocks(smoothing).astype(rows.columns.dtype)))
+
+    def improve(search: _GaussianSearch) -> _GaussianSearch:
+        own_covariance = widening * own_blocks(search.smoothing).astype(rows.columns.dtype)
+        step = newton.step(search.point, partial(_own_variances, own_covariance))
         curvatures = xp.maximum(abs(step.eigenvalues), _LEAST_CURVATURE)
         fresh = (step.eigenvectors / curvatures[:, None]) @ step.eigenvectors.mT
         # A member keeps its result once it is done, so that it does not depend on the rest of its batch.
-        centre = xp.where(is_done[:, None, None], centre, newton.position)
-        covariance = xp.where(is_done[:, None, None], covariance, fresh)
-        is_done = is_done | ((step.fall < 0.01) & (count >= 2))
-        if is_done.all():
-            break
-        smoothing = (smoothing + fresh) / 2
-    return NewtonGaussian(centre=centre, covariance=covariance)
+        result = NewtonGaussian(
+            centre=xp.where(search.is_done[:, None, None], search.result.centre, step.point.position),
+            covariance=xp.where(search.is_done[:, None, None], search.result.covariance, fresh),
+        )
+        is_done = search.is_done | ((step.fall < 0.01) & (step.point.steps > 2))
+        return _GaussianSearch(step.point, smoothing=(search.smoothing + fresh) / 2, result=result, is_done=is_done)
+
+    def goes_on(search: _GaussianSearch) -> NumpyOrJax:
+        return ~search.is_done.all() & (search.point.steps < _MOST_GAUSSIAN_STEPS)
+
+    smoothing = joined(xp.stack([newton.normal_covariance] * 2, axis=1), 0 * newton.normal_covariance)
+    first = _GaussianSearch(newton.start, smoothing, NewtonGaussian(start, smoothing), xp.zeros(len(start), bool))
+    return while_loop(goes_on, improve, first).result
+
+
+class _ModeSearch(NamedTuple):
+    point: _Point
+    bandwidth: NumpyOrJax
+    converged: NumpyOrJax
+
+
+@eager_or_compiled
+def _mode(
+    rows: RowBlocks, target: Target, start: NumpyOrJax, normal_curvature: float, least: float, most_steps: int
+) -> Mode:
+    newton = _Newton(rows, target, start, normal_curvature)
+    xp = newton.xp
+    columns = start.shape[-1]
+    row_sd = xp.sqrt(abs(xp.linalg.trace(newton.mean_gram @ newton.normal_covariance)))
+
+    def improve(search: _ModeSearch) -> _ModeSearch:
+        bandwidth = search.bandwidth
+        step = newton.step(search.point, partial(_even_variances, (bandwidth * row_sd) ** 2 + 1e-30))
+        narrower = xp.maximum(bandwidth / _BANDWIDTH_RATIO, least)
+        return _ModeSearch(
+            point=step.point,
+            bandwidth=xp.where(step.fall < columns * bandwidth, narrower, bandwidth),
+            converged=(bandwidth <= least) & (step.fall < least * columns),
+        )
+
+    first = _ModeSearch(newton.start, bandwidth=xp.ones(len(start), start.dtype), converged=xp.zeros(len(start), bool))
+    end = while_loop(lambda search: ~search.converged.all() & (search.point.steps < most_steps), improve, first)
+    return Mode(position=end.point.position, converged=end.converged)
+
+
+def _normal_curvature(coverage: float) -> float:
+    edge, density = normal_edge(coverage)
+    return float(2 * edge * density)
+
+
+def gaussian_fit(rows: RowBlocks, target: Target, start: NumpyOrJax, coverage: float) -> NewtonGaussian:
+    """A centre and covariance whose own spread smooths the loss."""
+    return _gaussian_fit(rows, target, start, _normal_curvature(coverage))
 
 
 def mode(
     rows: RowBlocks,
     target: Target,
     start: NumpyOrJax,
+    coverage: float,
     least: float = _LAST_BANDWIDTH,
     most_steps: int = _MOST_MODE_STEPS,
 ) -> Mode:
     """The mode nearest the start, under the ``least`` bandwidth."""
-    newton = _Newton(rows, target, start)
-    xp = newton.xp
-    columns = start.shape[-1]
-    bandwidth = xp.ones(len(start), dtype=start.dtype)
-    row_sd = xp.sqrt(abs(xp.linalg.trace(newton.mean_gram @ newton.normal_covariance)))
-    for _ in range(most_steps):
-        fall = newton.step(partial(_even_variances, (bandwidth * row_sd) ** 2 + 1e-30)).fall
-        converged = (bandwidth <= least) & (fall < least * columns)
-        if converged.all():
-            break
-        bandwidth = xp.where(fall < columns * bandwidth, xp.maximum(bandwidth / _BANDWIDTH_RATIO, least), bandwidth)
-    return Mode(position=newton.position, converged=converged)
+    return _mode(rows, target, start, _normal_curvature(coverage), least, most_steps)

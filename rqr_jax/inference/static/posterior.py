@@ -1,9 +1,10 @@
 """The posterior of static roots."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,10 +21,12 @@ from rqr_jax.inference.static import sandwich
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.static.methods import StaticProblem
 from rqr_jax.inference.static.moments import linear_values, root_moments, uncrossed_summaries
+from rqr_jax.inference.static.placing import for_row_passes
 from rqr_jax.inference.static.plan import StaticPlanner
 from rqr_jax.inference.static.priors import Gaussian, JointPrior
 from rqr_jax.inference.streaming import Stream
 from rqr_jax.kernels.static.prior import GaussianLaw
+from rqr_jax.runtime.kernel_arrays import pad_rows
 from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.storage.records import storable
 
@@ -88,14 +91,24 @@ class StaticPosterior(Posterior):
     @cached_property
     def _adjusted(self) -> Floats:
         targets = self.targets
-        y = np.nan_to_num(targets.loss_y - self.X @ self.coordinates.origin)
-        adjusted = []
-        for draws, tilt, checks in zip(self._aligned, targets.row_tilts, self.checks, strict=True):
-            rows = sandwich.Rows(X=self.X, y=y, rate=targets.weights, tilt=tilt, coverage=targets.coverage)
-            if sandwich.suits(checks, rows):
-                draws = sandwich.adjusted(draws, self.coordinates, rows, self.has_default_prior)
-            adjusted.append(draws)
-        return np.stack(adjusted)
+        coordinates = self.coordinates
+        schedule = self.chains.schedule
+        misses = sandwich.misses_per_column(targets, self.X.shape[1])
+        adjusted = self._aligned.copy()
+        suited = [member for member, checks in enumerate(self.checks) if sandwich.suits(checks, misses)]
+        if not suited:
+            return adjusted
+        place = partial(for_row_passes, work=targets.members * self.X.size, dtype=schedule.dtype)
+        with schedule.precision():
+            rows, shared = place(coordinates.standardized(self.X, targets.take(np.array(suited[:1]))))
+            # The members of a grid with one rate differ only in their tilts.
+            for member in suited:
+                tilt = pad_rows(targets.take(np.array([member])).row_tilts[0] / coordinates.unit)
+                draws = sandwich.scored_draws(adjusted[member], len(self.X))
+                score = sandwich.score_covariance(rows, shared._replace(tilt=place(tilt)), place(draws), misses)
+                score = np.asarray(jax.device_get(score), float)
+                adjusted[member] = sandwich.adjusted(adjusted[member], score, coordinates, self.has_default_prior)
+        return adjusted
 
     @property
     def coefficients(self) -> "xr.DataArray":

@@ -34,7 +34,8 @@ def grid_modes(pilot: Pilot, X: Floats, y: Floats, rate: Floats, prior: Gaussian
     targets = Targets.resolved(y, pilot.noise, request, Restraint(), automatic_rate=pilot.rate)
     plan = plan_with_prior(pilot, prior, targets)
     blocks, target = plan.coordinates.standardized(X, targets)
-    mode = newton.mode(blocks, target, rounded(plan.start, "float64"), least=1.0, most_steps=_MOST_GRID_STEPS)
+    start = rounded(plan.start, "float64")
+    mode = newton.mode(blocks, target, start, targets.coverage, least=1.0, most_steps=_MOST_GRID_STEPS)
     return plan.coordinates.coefficients(mode.position)
 
 

@@ -1,6 +1,6 @@
 """Each static kernel in the form that the runner takes, with the arrays that it reads."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,7 @@ from rqr_jax.kernels.static.row_blocks import RowBlocks
 from rqr_jax.kernels.static.screen import Screen
 from rqr_jax.kernels.static.screening import make_screen
 from rqr_jax.kernels.static.vb import VbState
-from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.kernel_arrays import on_device
-
-_Tree = TypeVar("_Tree")
 
 # In values that each gradient reads.
 _WORK_WORTH_HALVING = 4000
@@ -66,13 +63,10 @@ def _linear_roots(rows: RowBlocks) -> kernels.LinearRoots:
     return kernels.LinearRoots(columns=X.T, layout=lay_out(X), prior=rows.prior)
 
 
-def for_set_up(arrays: _Tree) -> _Tree:
-    """NumPy compiles nothing, which wins on a CPU. A GPU takes the set-up too, if it has float64."""
-    return jax.device_put(arrays) if platform() == "gpu" and jax.enable_x64.value else arrays
-
-
 def hmc_sampler(rows: RowBlocks, target: Target, guide: HmcGuide, schedule: Schedule) -> tuple[Sampler, Inputs]:
-    screen = on_device(make_screen(*for_set_up((rows, target, guide.centre, guide.covariance))), schedule.dtype)
+    """The screen is made wherever the ``rows`` are: in NumPy, or on the device."""
+    guide = on_device(guide, schedule.dtype) if isinstance(rows.y, jax.Array) else guide
+    screen = on_device(make_screen(rows, target, guide.centre, guide.covariance), schedule.dtype)
     model = on_device(_HmcModel(rows=rows, warmup=np.int32(schedule.warmup)), schedule.dtype)
     sampler = Sampler(build=_hmc, record=_record, in_halves=screen.near.table.size >= _WORK_WORTH_HALVING)
     return sampler, Inputs(model=model, target=screen, rows=screen.near.rates.shape[-1])

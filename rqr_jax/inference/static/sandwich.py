@@ -4,16 +4,17 @@ With ``P`` the covariance of the draws and ``S`` that of the score, the correcte
 large-sample result for draws that are roughly Gaussian, and others are left as they are.
 """
 
-from typing import NamedTuple
 
 import numpy as np
 
-from rqr_jax.core.arrays import Floats
+from rqr_jax.core.arrays import Floats, NumpyOrJax
 from rqr_jax.core.loss import loss_slopes, product_of
+from rqr_jax.core.target import Target
 from rqr_jax.inference.diagnostics import SLIGHT_CROSSING, Checks, spread_over
 from rqr_jax.inference.static.coordinates import Coordinates
-from rqr_jax.kernels.static.row_blocks import joined, prior_curvature
-from rqr_jax.runtime.chunks import row_chunks
+from rqr_jax.inference.targets import Targets
+from rqr_jax.kernels.static.row_blocks import RowBlock, RowBlocks, joined, prior_curvature, unblocked
+from rqr_jax.runtime.loops import eager_or_compiled, scan
 
 _MOST_R_HAT = 1.1
 # The pilot's rate is nearer than this to the right one, so a larger stretch comes from draws that are not Gaussian.
@@ -35,24 +36,14 @@ _REPEATED_ERROR = 0.95
 _MOST_GAINED_STRETCH = 2.5
 
 
-class Rows(NamedTuple):
-    """One member's rows. ``y`` is less the coordinates' origin, and is 0 where the rate is."""
-
-    X: Floats
-    y: Floats
-    rate: Floats
-    tilt: Floats
-    coverage: float
-
-    @property
-    def misses_per_column(self) -> float:
-        return (1 - self.coverage) * np.count_nonzero(self.rate) / self.X.shape[1]
+def misses_per_column(targets: Targets, columns: int) -> float:
+    return (1 - targets.coverage) * np.count_nonzero(targets.weights) / columns
 
 
-def suits(checks: Checks, rows: Rows) -> bool:
-    """Whether a member's draws are of one mode, in which the roots keep their order, and rest on enough rows."""
+def suits(checks: Checks, misses: float) -> bool:
+    """Whether a member's draws are of one mode, in which the roots keep their order, and rest on enough ``misses``."""
     has_one_mode = not (checks.runaway or checks.r_hat > _MOST_R_HAT) and bool(np.isfinite(checks.width))
-    return has_one_mode and checks.crossing <= SLIGHT_CROSSING and rows.misses_per_column >= _FEWEST_MISSES_PER_COLUMN
+    return has_one_mode and checks.crossing <= SLIGHT_CROSSING and misses >= _FEWEST_MISSES_PER_COLUMN
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
@@ -62,30 +53,37 @@ def _power(matrix: Floats, exponent: float) -> Floats:
     return (vectors[:, spanned] * values[spanned] ** exponent) @ vectors[:, spanned].T
 
 
-def _mean_scores(draws: Floats, basis: Floats, rows: Rows) -> Floats:
-    """Each row's score by each root (2, rows), over the square root of its rate, so that all rows are of one size."""
-    scores = np.zeros((2, len(rows.y)))
-    for part in row_chunks(*rows.X.shape):
-        columns = (rows.X[part] @ basis).T
-        for position in draws:
-            gaps = rows.y[part] - position @ columns
-            scores[:, part] += loss_slopes(gaps, product_of(gaps) < 0, rows.coverage, rows.tilt[part])
-    return scores * np.sqrt(rows.rate) / len(draws)
+def scored_draws(draws: Floats, rows: int) -> Floats:
+    """Of one member's draws (chain, draw, 2, columns), the few over which each row's score is averaged."""
+    each = draws.reshape(-1, *draws.shape[2:])
+    return each[spread_over(len(each), int(np.clip(_SCORE_ROWS // rows, 1, _SCORE_DRAWS)))]
 
 
-def _score_covariance(draws: Floats, basis: Floats, rows: Rows) -> Floats:
-    scores = _mean_scores(draws, basis, rows)
-    effective_counts = np.sum(scores**2, axis=1) ** 2 / (np.sum(scores**4, axis=1) + 1e-300)
-    scores *= np.sqrt(1 + _SMALL_SAMPLE / np.maximum(effective_counts, 1))[:, None]
-    products = np.stack([scores[0] ** 2, scores[1] ** 2, product_of(scores)])
-    trust = rows.misses_per_column / (rows.misses_per_column + _MISSES_TO_TRUST)
-    pooled = products.sum(1, keepdims=True) / np.count_nonzero(rows.rate)
-    weights = rows.rate * (trust * products + (1 - trust) * pooled)
-    blocks = np.zeros((3, *basis.shape))
-    for part in row_chunks(*rows.X.shape):
-        columns = rows.X[part] @ basis
-        blocks += [(columns.T * own[part]) @ columns for own in weights]
-    return np.asarray(joined(blocks[:2], blocks[2]))
+@eager_or_compiled
+def score_covariance(rows: RowBlocks, target: Target, draws: NumpyOrJax, misses: float) -> NumpyOrJax:
+    """For one member's ``target``, at its `scored_draws`."""
+    xp = draws.__array_namespace__()
+
+    def mean_scores(_: None, block: RowBlock) -> tuple[None, NumpyOrJax]:
+        """Over the square root of each row's rate, so that all rows are of one size."""
+        gaps = block.y - draws @ block.columns.astype(draws.dtype)
+        return None, loss_slopes(gaps, product_of(gaps) < 0, target.coverage, block.tilt).mean(0) * xp.sqrt(block.rate)
+
+    def add_block(so_far: NumpyOrJax, item: tuple[NumpyOrJax, NumpyOrJax]) -> tuple[NumpyOrJax, None]:
+        columns, weights = item
+        return so_far + (weights[:, None] * columns) @ columns.T, None
+
+    _, by_block = scan(mean_scores, None, rows.each(target))
+    scores = unblocked(by_block)
+    squares = scores * scores
+    effective_counts = squares.sum(1) ** 2 / ((squares * squares).sum(1) + 1e-30)
+    scores = scores * xp.sqrt(1 + _SMALL_SAMPLE / xp.maximum(effective_counts, 1))[:, None]
+    products = xp.stack([scores[0] ** 2, scores[1] ** 2, product_of(scores)])
+    trust = misses / (misses + _MISSES_TO_TRUST)
+    pooled = products.sum(1, keepdims=True) / xp.count_nonzero(target.rate)
+    weights = target.rate * (trust * products + (1 - trust) * pooled)
+    blocks, _ = scan(add_block, xp.zeros((), draws.dtype), (rows.columns, rows.blocked(weights)))
+    return joined(blocks[:2], blocks[2])
 
 
 def _with_prior_from_data(score: Floats, prior: Floats) -> Floats:
@@ -98,14 +96,11 @@ def _with_prior_from_data(score: Floats, prior: Floats) -> Floats:
     return (vectors * np.minimum(values, _MOST_GAINED_STRETCH**2)) @ vectors.T
 
 
-def adjusted(draws: Floats, coordinates: Coordinates, rows: Rows, has_default_prior: bool) -> Floats:
-    """Correct label-aligned draws (chain, draw, 2, columns), keeping their mean."""
-    each = draws.reshape(-1, *draws.shape[2:])
-    flat = each.reshape(len(each), -1)
+def adjusted(draws: Floats, score: Floats, coordinates: Coordinates, has_default_prior: bool) -> Floats:
+    """Correct label-aligned draws (chain, draw, 2, columns), keeping their mean, by their `score_covariance`."""
+    flat = draws.reshape(-1, 2 * draws.shape[-1])
     if len(flat) <= flat.shape[1]:
         return draws
-    count = int(np.clip(_SCORE_ROWS // len(rows.y), 1, _SCORE_DRAWS))
-    score = _score_covariance(each[spread_over(len(each), count)], coordinates.basis, rows)
     # Taken between the square roots of P, the map does not depend on the basis of the columns.
     covariance = np.cov(flat.T)
     root = _power(covariance, 0.5)

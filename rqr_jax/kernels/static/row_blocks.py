@@ -3,7 +3,6 @@
 All of it takes NumPy or JAX arrays, with any leading axes for the members of a grid.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from jaxtyping import Float
@@ -27,13 +26,18 @@ class RowBlocks(NamedTuple):
     y: Float[NumpyOrJax, "blocks block"]
     prior: RootPrior
 
-    def each(self, target: Target) -> Iterator[RowBlock]:
-        count, size = self.y.shape
-        for index in range(count):
-            rows = slice(index * size, (index + 1) * size)
-            yield RowBlock(
-                columns=self.columns[index], y=self.y[index], rate=target.rate[..., rows], tilt=target.tilt[..., rows]
-            )
+    def blocked(self, values: NumpyOrJax) -> NumpyOrJax:
+        """(blocks, ..., block) from (..., rows)."""
+        return values.__array_namespace__().moveaxis(values.reshape(*values.shape[:-1], *self.y.shape), -2, 0)
+
+    def each(self, target: Target) -> RowBlock:
+        """With a leading axis for the blocks, as `scan` takes them."""
+        return RowBlock(columns=self.columns, y=self.y, rate=self.blocked(target.rate), tilt=self.blocked(target.tilt))
+
+
+def unblocked(values: NumpyOrJax) -> NumpyOrJax:
+    """The inverse of `RowBlocks.blocked`."""
+    return values.__array_namespace__().moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1)
 
 
 def own_blocks(matrix: NumpyOrJax) -> NumpyOrJax:

@@ -4,13 +4,25 @@ It takes NumPy or JAX arrays, with any leading axes for the members of a grid.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
+
+import jax
 
 from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.core.loss import loss_slopes, of_other_root, product_of, product_weights
 from rqr_jax.core.target import GammaLaw, Target
-from rqr_jax.kernels.static.row_blocks import RowBlocks, joined, own_blocks, prior_curvature, root_variances
+from rqr_jax.kernels.static.row_blocks import (
+    RowBlock,
+    RowBlocks,
+    joined,
+    own_blocks,
+    prior_curvature,
+    root_variances,
+    unblocked,
+)
 from rqr_jax.kernels.static.screen import Patch, Screen
+from rqr_jax.runtime.loops import eager_or_compiled, scan
 
 
 class VisitedRows(NamedTuple):
@@ -28,14 +40,16 @@ class _Expansion(NamedTuple):
     cross_curvature: NumpyOrJax
     distances: NumpyOrJax  # From the nearer root, in its posterior deviations. Infinite for a row that is left out.
     signed_rates: NumpyOrJax
+    fewest: VisitedRows  # That any member needs.
 
 
-def _expand(rows: RowBlocks, target: Target, centre: NumpyOrJax, own_covariance: NumpyOrJax) -> _Expansion:
+@eager_or_compiled
+def _expand(rows: RowBlocks, target: Target, centre: NumpyOrJax, covariance: NumpyOrJax) -> _Expansion:
     xp = centre.__array_namespace__()
-    loss = slope = cross_curvature = xp.zeros((), centre.dtype)
-    distances = []
-    signed_rates = []
-    for block in rows.each(target):
+    own_covariance = own_blocks(covariance)
+
+    def add_block(so_far: tuple, block: RowBlock) -> tuple[tuple, tuple]:
+        loss, slope, cross_curvature = so_far
         columns = block.columns.astype(block.y.dtype)
         gaps = block.y - centre @ columns
         product = product_of(gaps)
@@ -45,34 +59,37 @@ def _expand(rows: RowBlocks, target: Target, centre: NumpyOrJax, own_covariance:
         slope = slope + loss_slopes(gaps, is_inside, target.coverage, block.tilt, block.rate) @ columns.T
         cross_curvature = cross_curvature + (weights[..., None, :] * columns) @ columns.T
         distance = (abs(gaps) / xp.sqrt(root_variances(columns, own_covariance) + 1e-30)).min(-2)
-        distances.append(xp.where(block.rate > 0, distance, xp.inf))
-        signed_rates.append(xp.where(is_inside, -block.rate, block.rate))
+        by_row = xp.where(block.rate > 0, distance, xp.inf), xp.where(is_inside, -block.rate, block.rate)
+        return (loss, slope, cross_curvature), by_row
+
+    (loss, slope, cross_curvature), by_row = scan(add_block, (xp.zeros((), centre.dtype),) * 3, rows.each(target))
+    distances, signed_rates = map(unblocked, by_row)
+    radii = 2, centre.shape[-1] ** 0.5 + 2
     return _Expansion(
         loss=loss,
         slope=slope,
         cross_curvature=cross_curvature,
-        distances=xp.concat(distances, axis=-1),
-        signed_rates=xp.concat(signed_rates, axis=-1),
+        distances=distances,
+        signed_rates=signed_rates,
+        fewest=VisitedRows._make((distances < radius).sum(-1).max() for radius in radii),
     )
 
 
-def _rows_within(distances: NumpyOrJax, columns: int, wanted: float, least: float) -> int:
+def _rows_within(rows: int, columns: int, wanted: float, fewest: int) -> int:
     """Normal noise has about ``r·√(rows·columns)`` rows within ``r`` posterior deviations of a root.
 
-    So that new data reuse compiled code, the count follows the shapes alone unless it falls short of ``least``.
+    So that new data reuse compiled code, the count follows the shapes alone unless it falls short of the ``fewest``.
     """
-    rows = distances.shape[-1]
     count = 64 * math.ceil(wanted * (rows * columns) ** 0.5 / 64)
-    needed = int((distances < least).sum(-1).max())
-    return min(64 * math.ceil(count / 64 * 1.5 ** math.ceil(math.log(max(needed / count, 1), 1.5))), rows)
+    return min(64 * math.ceil(count / 64 * 1.5 ** math.ceil(math.log(max(fewest / count, 1), 1.5))), rows)
 
 
-def _rows_to_visit(distances: NumpyOrJax, columns: int) -> VisitedRows:
+def _rows_to_visit(rows: int, columns: int, fewest: VisitedRows) -> VisitedRows:
     # The loss strays from its Gaussian fit with a variance that grows as this, and so do the rows left out.
-    roughness = columns**1.5 / distances.shape[-1] ** 0.5
+    roughness = columns**1.5 / rows**0.5
     return VisitedRows(
-        near=_rows_within(distances, columns, wanted=3 + 0.3 * math.log1p(roughness), least=2.0),
-        within=_rows_within(distances, columns, wanted=columns**0.5 + 3, least=columns**0.5 + 2),
+        near=_rows_within(rows, columns, wanted=3 + 0.3 * math.log1p(roughness), fewest=int(fewest.near)),
+        within=_rows_within(rows, columns, wanted=columns**0.5 + 3, fewest=int(fewest.within)),
     )
 
 
@@ -111,11 +128,23 @@ def make_screen(
 
     Any values leave the target exact, and good ones make it quick. Under ``jit``, say how many rows are ``visited``.
     """
+    expansion = _expand(rows, target, centre, covariance)
+    visited = visited or _rows_to_visit(rows.y.size, centre.shape[-1], jax.device_get(expansion.fewest))
+    return _screen(visited, rows, target.rate_prior, centre, covariance, expansion)
+
+
+@partial(eager_or_compiled, static_argnums=(0,))
+def _screen(
+    visited: VisitedRows,
+    rows: RowBlocks,
+    rate_prior: GammaLaw | None,
+    centre: NumpyOrJax,
+    covariance: NumpyOrJax,
+    expansion: _Expansion,
+) -> Screen:
     xp = centre.__array_namespace__()
     *members, _, size = centre.shape
     own = own_blocks(covariance)
-    expansion = _expand(rows, target, centre, own)
-    visited = visited or _rows_to_visit(expansion.distances, size)
     nearest = _nearest(expansion.distances, max(visited))
 
     block, place = divmod(nearest.rows, rows.y.shape[1])
@@ -138,15 +167,18 @@ def make_screen(
     variances = root_variances(columns[..., None, :, first], own)
     product_variances = (variances * of_other_root(gaps)[..., first] ** 2).sum(-2)
     is_far = expansion.distances >= nearest.radius
+    whiten = xp.linalg.inv(factor)
+    # One batch of factors waits for the other, as `runtime.lapack` explains.
+    own_factors = xp.linalg.cholesky(own + 0 * whiten[..., None, :1, :1])
     return Screen(
         centre=xp.asarray(centre),
-        whiten=xp.linalg.inv(factor),
-        rate_posterior=_rate_posterior(target.rate_prior, expansion),
+        whiten=whiten,
+        rate_posterior=_rate_posterior(rate_prior, expansion),
         near=Patch._make(values.astype(xp.float32) for values in near),
         near_transposed=xp.astype(columns[..., first].mT, xp.float32),
         sharpness=(xp.sign(near.rates) / xp.sqrt(abs(product_variances) + 1e-30)).astype(xp.float32),
         within=within,
         far_rates=xp.reshape(expansion.signed_rates * is_far, (*members, *rows.y.shape)),
-        reach=xp.linalg.solve(xp.linalg.cholesky(own), within.colour),
+        reach=xp.linalg.solve(own_factors, within.colour),
         radius=xp.squeeze(nearest.radius, axis=-1),
     )

@@ -12,6 +12,8 @@ from rqr_jax.core.arrays import Scalar
 from rqr_jax.kernels.traced.states import NutsTuning
 
 _FIRST_STEP_SIZE = 0.3
+# At NumPyro's 0.8, the loss's kinks and a bounded scale's steep side make a few transitions diverge.
+ACCEPTANCE = 0.9
 
 
 def _tuning(adaptation: HMCAdaptState, age: Array | int, diverging: Array | bool) -> NutsTuning:
@@ -35,7 +37,7 @@ def nuts_step(
     key: PRNGKeyArray, potential: Callable[[Array], Scalar], position: Array, tuning: NutsTuning, warmup: int
 ) -> tuple[Array, NutsTuning]:
     start, advance = hmc(potential)
-    state = start(position, warmup, tuning.step_size, tuning.inverse_mass, rng_key=key)
+    state = start(position, warmup, tuning.step_size, tuning.inverse_mass, target_accept_prob=ACCEPTANCE, rng_key=key)
     adaptation = state.adapt_state._replace(ss_state=tuning.averaging, mm_state=tuning.moments, window_idx=tuning.window)
     state = advance(state._replace(i=tuning.age, adapt_state=adaptation))
     return state.z, _tuning(state.adapt_state, state.i, state.diverging)

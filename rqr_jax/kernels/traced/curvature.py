@@ -91,10 +91,15 @@ def _by_matrix(model: Linearized, vectors: Vectors, normals: Normals) -> Solutio
 
 def _by_gradients(model: Linearized, vectors: Vectors, normals: Normals, is_low_rank: bool) -> Solution:
     """The sites of a state path add a few large eigenvalues to the prior's, which their diagonal would spread out."""
-    signs = jnp.sign(normals.by_site)
-    prior = jnp.maximum(jnp.abs(jnp.mean(signs * jax.vmap(model.bend)(signs), axis=0)), model.floor)
     pulled = jax.vmap(model.pull)(normals.by_root * jnp.sqrt(model.weights))
     of_sites = jnp.mean(pulled**2, axis=0)
+
+    def diagonal_within(part: Array) -> Array:
+        signs = part * jnp.sign(normals.by_site)
+        return jnp.abs(jnp.mean(signs * jax.vmap(model.bend)(signs), axis=0))
+
+    # Probed together, a group scale's own curvature would drown in its ties to all the groups.
+    prior = jnp.maximum(diagonal_within(of_sites > 0) + diagonal_within(of_sites == 0), model.floor)
     prior = jnp.where(prior + of_sites > 0, prior, 1)
     diagonal = jnp.where(is_low_rank & (prior > 0), prior, prior + of_sites)
 

@@ -17,8 +17,8 @@ from rqr_jax.core.loss import both_roots, half_width_of, loss, midpoint_of
 from rqr_jax.kernels.traced.curvature import Curvature, Linearized, Normals, Vectors, is_dense, solution
 from rqr_jax.kernels.traced.model import Position, TracedModel
 
-_MOST_STEPS = {True: 80, False: 12}  # With the whole matrix, and without.
-_DRAWS = {True: 16, False: 4}
+_MOST_STEPS = 80
+_DRAWS = {True: 16, False: 4}  # With the whole curvature, and with its diagonal.
 _SHARES = 12
 _TOLERANCE = 0.01
 # A constrained site is sampled as a logarithm or a logit, whose deviation is a few units at most.
@@ -145,7 +145,10 @@ class _Problem:
         found = solution(linear, vectors, self.normals, has_paths=bool(self.model.blocks.paths))
         draws = jnp.where(rows.is_bounded, jnp.clip(found.draws, -1, 1), found.draws)
 
-        tried = fit.position - jnp.append(0, 0.5 ** jnp.arange(_SHARES))[:, None] * found.solved[0]
+        # A group scale waits until the groups have left their common start.
+        move = jnp.where(found.reaches_roots | (search.steps > 1), found.solved[0], 0)
+        move = jnp.where(rows.is_bounded & ~found.reaches_roots, jnp.clip(move, -1, 1), move)
+        tried = fit.position - jnp.append(0, 0.5 ** jnp.arange(_SHARES))[:, None] * move
         energies = jnp.nan_to_num(jax.lax.map(lambda at: energy(at, search.spread), tried), nan=jnp.inf)
         # The first step only nudges the sites that the roots do not feel yet, which may be at a saddle.
         nudged = fit.position + jnp.where(found.reaches_roots, 0, draws[0] / 2)
@@ -161,7 +164,7 @@ class _Problem:
             shifts=found.solved[1:],
             roughness=jnp.std(beyond - jnp.sum(self.normals.by_site**2, axis=1) / 2),
         )
-        fall = energies[0] - energies.min() + jnp.abs(jnp.log(sd * scale / (fit.sd * fit.scale))).max()
+        fall = (energies[0] - energies.min()) / (1 + fitted.freedom.sum() / 10) + jnp.abs(jnp.log(sd * scale / (fit.sd * fit.scale))).max()
         return _Search(fit=fitted, spread=draws * found.reaches_roots, steps=search.steps + 1, fall=fall)
 
 
@@ -183,7 +186,7 @@ def fit_pilot(model: TracedModel, rows: PilotRows, start: Position) -> PilotFit:
     )
 
     def goes_on(search: _Search) -> Array:
-        return (search.steps < 3) | ((search.fall > _TOLERANCE) & (search.steps < _MOST_STEPS[problem.is_dense]))
+        return (search.steps < 4) | ((search.fall > _TOLERANCE) & (search.steps < _MOST_STEPS))
 
     first = _Search(fit=blank, spread=0 * problem.normals.by_site, steps=jnp.int32(0), fall=zeros(()))
     end = jax.lax.while_loop(goes_on, problem.step, first)

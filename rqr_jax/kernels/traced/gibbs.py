@@ -15,6 +15,7 @@ from numpyro.util import is_prng_key
 
 from rqr_jax.kernels.guided import root_curvature, warm_up_mean
 from rqr_jax.kernels.loss_site import NO_RATE
+from rqr_jax.kernels.traced.adaptive_nuts import ACCEPTANCE
 from rqr_jax.kernels.traced.block_moves import Filtered
 from rqr_jax.kernels.traced.block_sweep import STARTING_SWEEPS, BlockSweep, starting_blocks
 from rqr_jax.kernels.traced.reading import ModelCall, Reading, SiteValues, read
@@ -136,7 +137,8 @@ class Gibbs(MCMCKernel):
     def __init__(self, model: _Model, *, factor: str | None = None, **nuts_options: object) -> None:
         self.model = model
         self._factor = factor
-        self._nuts = infer.NUTS(model, **{"init_strategy": infer.init_to_median} | nuts_options)
+        defaults = {"init_strategy": infer.init_to_median, "target_accept_prob": ACCEPTANCE}
+        self._nuts = infer.NUTS(model, **defaults | nuts_options)
         self._composite: infer.Gibbs | None = None
         self._is_vectorized = False
 
