@@ -1,6 +1,8 @@
+import gc
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,3 +21,13 @@ def _close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Every compiled program holds memory maps, and a worker that reaches Linux's 65,530 crashes."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()

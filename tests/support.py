@@ -1,6 +1,9 @@
 """Data, oracles and Monte Carlo comparisons that several test files share. No oracle calls the library."""
 
+import importlib
 import json
+import pkgutil
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,7 +12,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC, NUTS
 from scipy.linalg import block_diag
+
+import rqr_jax
+from rqr_jax.runtime import devices
 
 ROOT = Path(__file__).parent.parent
 CONCRETE = ROOT / "examples" / "concrete.csv"
@@ -73,11 +80,15 @@ def assert_within_errors(difference, error, limit=4.5):
     assert worst < limit, f"{worst:.1f} Monte Carlo errors apart"
 
 
+def assert_same_moments(first, second):
+    for (a, a_error), (b, b_error) in zip(moments(first), moments(second), strict=True):
+        assert_within_errors(a - b, np.hypot(a_error, b_error))
+
+
 def assert_same_law(first, second):
     """Two sets of endpoint draws agree in mean and variance."""
     for end in ("lower", "upper"):
-        for (a, a_error), (b, b_error) in zip(moments(first[end]), moments(second[end]), strict=True):
-            assert_within_errors(a - b, np.hypot(a_error, b_error))
+        assert_same_moments(first[end], second[end])
 
 
 def assert_matches_reference(ends, case):
@@ -146,3 +157,20 @@ def clinic_visits(rows=240, seed=0, patients=16):
     )
     mean = 10 + 2 * np.sin(data.age) + 1.5 * (data.sex == "m") + level + (1 + 0.5 * slope) * data.dose
     return data.assign(y=mean + (0.4 + data.age / 10) * (rng.gamma(4, size=rows) - 4) / 2)
+
+
+def nuts_draws(model, *args, draws=1500, kernel=None, seed=0, **kwargs):
+    """One chain of NumPyro's own MCMC: each site shaped (1, draw, ...)."""
+    mcmc = MCMC(kernel or NUTS(model), num_warmup=400, num_samples=draws, progress_bar=False)
+    mcmc.run(jax.random.key(seed), *args, **kwargs)
+    return {name: np.asarray(values, float) for name, values in mcmc.get_samples(group_by_chain=True).items()}
+
+
+def pretend_platform(monkeypatch, name):
+    """Take every branch that the library takes on such a device, though the arrays stay on this CPU."""
+    for module in pkgutil.walk_packages(rqr_jax.__path__, "rqr_jax."):
+        importlib.import_module(module.name)
+    real = devices.platform
+    for module in list(sys.modules.values()):
+        if module.__name__.startswith("rqr_jax") and vars(module).get("platform") is real:
+            monkeypatch.setattr(module, "platform", lambda: name)

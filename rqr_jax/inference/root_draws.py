@@ -86,8 +86,8 @@ class RootDraws(NamedTuple):
 
     ``shape`` counts the members, chains and draws. Draws whose spread was adjusted come with the ``mean_widths``
     (members, rows) that they had before, and keep them. With a ``stream`` of the same draws, large summaries run in
-    compiled code, in that ``dtype`` and on at least ``streamed_rows`` at a time. A model that ``computes_every_row`` to give
-    any of them is asked for as many as there is room for.
+    compiled code, in that ``dtype`` and on at least ``streamed_rows`` at a time. A model that ``computes_every_row``
+    to give any of them is asked for as many as there is room for.
     """
 
     shape: tuple[int, ...]

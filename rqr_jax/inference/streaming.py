@@ -18,6 +18,7 @@ from jaxtyping import PyTree
 
 from rqr_jax.core.arrays import Floats, NumpyOrJax
 from rqr_jax.inference.prediction import RootMoments
+from rqr_jax.runtime.chunks import largest_divisor
 from rqr_jax.runtime.devices import platform
 
 # On a CPU a group of draws has to stay in a core's cache.
@@ -55,22 +56,18 @@ class Spread(NamedTuple):
     band: NumpyOrJax
 
 
-def _largest_divisor(number: int, most: int) -> int:
-    return next(divisor for divisor in range(min(number, max(most, 1)), 0, -1) if number % divisor == 0)
-
-
 class Draws:
     """``values(some of by_draw)`` is shaped (2, draws, rows)."""
 
     def __init__(self, values: Callable[[PyTree], Array], by_draw: PyTree) -> None:
         self._values = values
         _, self.count, rows = jax.eval_shape(values, by_draw).shape
-        size = _largest_divisor(self.count, _GROUP_VALUES.get(platform(), _ACCELERATOR_GROUP_VALUES) // (2 * rows))
+        size = largest_divisor(self.count, _GROUP_VALUES.get(platform(), _ACCELERATOR_GROUP_VALUES) // (2 * rows))
         self._groups = jax.tree.map(lambda each: each.reshape(-1, size, *each.shape[1:]), by_draw)
-        self._unrolled = _largest_divisor(size, _MOST_UNROLLED)
+        self._unrolled = largest_divisor(size, _MOST_UNROLLED)
 
     def means(self, function: Callable[[Array], PyTree]) -> PyTree:
-        """Over the draws, of arrays (..., draws, rows). Elementwise sums fuse with the function, and reductions do not."""
+        """Over the draws, of arrays (..., draws, rows). Elementwise sums fuse with it, and reductions do not."""
 
         def summed(group: PyTree) -> PyTree:
             parts = map(function, jnp.split(self._values(group), self._unrolled, axis=1))
@@ -78,7 +75,9 @@ class Draws:
 
         shapes = jax.eval_shape(summed, jax.tree.map(lambda groups: groups[0], self._groups))
         zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes)
-        totals, _ = jax.lax.scan(lambda so_far, group: (jax.tree.map(add, so_far, summed(group)), None), zeros, self._groups)
+        totals, _ = jax.lax.scan(
+            lambda so_far, group: (jax.tree.map(add, so_far, summed(group)), None), zeros, self._groups
+        )
         return jax.tree.map(lambda total: total.sum(-2) / self.count, totals)
 
     def mean_and_variance(self) -> tuple[Array, Array]:
@@ -124,7 +123,9 @@ def band(draws: Draws, mean: Array, sd: Array, levels: Array) -> Array:
     first = _Search(
         guess=guess, least=mean - sd / odds, greatest=mean + sd * odds, is_found=guess != guess, counts=jnp.int32(0)
     )
-    return jax.lax.while_loop(lambda search: ~search.is_found.all() & (search.counts < _MOST_COUNTS), counted, first).guess
+    return jax.lax.while_loop(
+        lambda search: ~search.is_found.all() & (search.counts < _MOST_COUNTS), counted, first
+    ).guess
 
 
 @partial(jax.jit, static_argnums=0)

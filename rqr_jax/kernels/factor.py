@@ -44,7 +44,12 @@ def _is_predicting() -> bool:
 
 
 def loss_terms(
-    y: ArrayLike | None, root1: ArrayLike, root2: ArrayLike, coverage: ArrayLike, tilt: ArrayLike, rate: ArrayLike | None
+    y: ArrayLike | None,
+    root1: ArrayLike,
+    root2: ArrayLike,
+    coverage: ArrayLike,
+    tilt: ArrayLike,
+    rate: ArrayLike | None,
 ) -> "LossTerms":
     """The arguments of `factor`, checked."""
     from rqr_jax.kernels.loss_site import LossTerms  # It loads NumPyro.

@@ -31,6 +31,7 @@ class LossTerms(NamedTuple):
 
     def in_units(self, centre: ArrayLike, unit: float) -> "LossTerms":
         """For terms that are less a ``centre`` and in multiples of a ``unit``, the same in the response's own."""
+        centre = jnp.asarray(centre)
         return self._replace(
             y=centre + unit * self.y,
             root1=centre + unit * self.root1,

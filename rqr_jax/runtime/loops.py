@@ -42,11 +42,15 @@ def while_loop(goes_on: Callable[[_State], PyTree], step: Callable[[_State], _St
     return state
 
 
-def scan(step: Callable[[_State, PyTree], tuple[_State, PyTree]], state: _State, items: PyTree) -> tuple[_State, PyTree]:
+def scan(
+    step: Callable[[_State, PyTree], tuple[_State, PyTree]], state: _State, items: PyTree
+) -> tuple[_State, PyTree]:
     """`jax.lax.scan`. The first step may give the state more axes, by broadcasting."""
     if _is_compiled((state, items)):
         shapes, _ = jax.eval_shape(step, state, jax.tree.map(lambda values: values[0], items))
-        state = jax.tree.map(lambda values, like: jnp.broadcast_to(values, like.shape).astype(like.dtype), state, shapes)
+        state = jax.tree.map(
+            lambda values, like: jnp.broadcast_to(values, like.shape).astype(like.dtype), state, shapes
+        )
         return jax.lax.scan(step, state, items)
     count = len(jax.tree.leaves(items)[0])
     stacked = None

@@ -32,12 +32,13 @@ def blas_threads_for(work: int) -> AbstractContextManager[object]:
 
 def thread_pool(threads: int) -> ThreadPoolExecutor:
     """JAX's settings belong to a thread. These threads start with the caller's device and precision."""
-    settings = (jax.default_device, jax.enable_x64, jax.default_matmul_precision)
-    values = [setting.value for setting in settings]
+    device = jax.default_device.value
+    has_x64 = jax.enable_x64.value
+    precision = jax.default_matmul_precision.value
 
     def inherit() -> None:
-        for setting, value in zip(settings, values, strict=True):
-            setting(value).__enter__()  # For the thread's whole life.
+        for setting in (jax.default_device(device), jax.enable_x64(has_x64), jax.default_matmul_precision(precision)):
+            setting.__enter__()  # For the thread's whole life.
 
     return ThreadPoolExecutor(threads, initializer=inherit)
 

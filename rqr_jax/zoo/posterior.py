@@ -169,7 +169,9 @@ class ModelPosterior(Posterior):
             return self.plot_effect(name, tilt=tilt, rate=rate, credibility=credibility, ax=ax)
         axes = shown_axes(rows, name, by)
         draws = self._draws_at(rows.designs_at(grid_table(rows, axes), unshown_groups(rows, axes)))
-        interval = grid_member(self._on_grid(with_midpoint_and_width(draws.summaries(credibility)), axes), tilt=tilt, rate=rate)
+        interval = grid_member(
+            self._on_grid(with_midpoint_and_width(draws.summaries(credibility)), axes), tilt=tilt, rate=rate
+        )
         moved = moved_responses(rows, self._draws_at, self._counted_responses(), axes)
         points = grid_member(self._by_row({"y": moved.y, "is_outside": moved.is_outside}, None), tilt=tilt, rate=rate)
         ax = ax or new_axes(8, 4)

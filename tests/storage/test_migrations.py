@@ -11,7 +11,7 @@ import pytest
 import rqr_jax as rqr
 from rqr_jax.forecasting import panel
 from rqr_jax.forecasting.constants import Constants
-from rqr_jax.inference.runner import sampling
+from rqr_jax.inference.runner import checkpoint
 from rqr_jax.storage import archive, records, tree
 from tests.fixtures.stored import (
     CASES,
@@ -72,7 +72,7 @@ def test_a_version_1_checkpoint_carries_on_to_the_same_draws(name, tmp_path, mon
     (run,) = archive.read(path).runs
     if name != "gibbs_checkpoint":
         # Only static Gibbs has inputs that are all rounded. Other digests hold on the machine that made them.
-        monkeypatch.setattr(sampling, "run_digest", lambda *arguments: run.digest)
+        monkeypatch.setattr(checkpoint, "first_release_digest", lambda *arguments: run.digest)
     # A mark on a stored draw shows that the run went on from the file, and did not start again.
     marked = run.progress.draws[0]
     marked[:, :, 0] = 0

@@ -8,16 +8,11 @@ from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import log_density
 
 import rqr_jax as rqr
-from tests.support import assert_same_law, assert_within_errors, clinic_visits, moments, plain_loss, short_runs
+from tests.support import assert_same_law, assert_same_moments, clinic_visits, plain_loss, short_runs
 
 # The wards have no effect and few rows each, so their prior outweighs the loss.
 DATA = clinic_visits(100, patients=8).assign(ward=np.arange(100) % 25)
 SOME = DATA[::14]
-
-
-def assert_same_moments(fast, nuts):
-    for (first, first_error), (second, second_error) in zip(moments(fast), moments(nuts), strict=True):
-        assert_within_errors(first - second, np.hypot(first_error, second_error))
 
 
 def assert_agrees_with_nuts(model, draws=1000):
@@ -50,6 +45,7 @@ def test_the_fast_sampler_agrees_with_nuts_tilted_and_not(formula, width):
 
 @short_runs
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Tilt .*: . transitions diverged")
 def test_sampled_scales_agree_with_nuts_tilted_and_not():
     model = rqr.Model("y ~ s(age, k=5) + (1 | nurse) + (1 | patient)", DATA, width="1", scales="sampled")
     fast, nuts = assert_agrees_with_nuts(model)

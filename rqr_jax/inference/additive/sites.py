@@ -44,4 +44,4 @@ def additive_model(
     lower, upper = both = jnp.asarray(both_roots(values.midpoint, values.half_width))
     terms = loss_terms(target.y, lower, upper, target.coverage, target.tilt, target.rate)
     loss_term("rqr", terms.log_density(), terms.in_units(centre, unit))
-    return centre + unit * both
+    return unit * both + centre

@@ -235,7 +235,9 @@ class DynamicPosterior(Posterior):
         return moments._replace(variance=np.maximum(moments.variance - absorbed, 0)).predicted(self.coverage)
 
     def _moments_at(self, rows: Indices) -> RootMoments:
-        return RootDraws.streaming(self.chains.shape, len(rows), lambda member, part: self._stream(member, rows[part])).moments()
+        return RootDraws.streaming(
+            self.chains.shape, len(rows), lambda member, part: self._stream(member, rows[part])
+        ).moments()
 
     def _predicted_at(self, rows: Indices) -> Floats:
         return self._predicted(self._moments_at(rows), rows)

@@ -20,7 +20,9 @@ from rqr_jax.kernels.static.horseshoe import HorseshoeState
 from rqr_jax.kernels.traced.states import TracedState, Whitening
 from rqr_jax.storage.records import storable
 
-KernelState = GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState | AdditiveState | TracedState
+KernelState = (
+    GibbsState | HmcState | HorseshoeState | NutsState | DynamicState | SharedState | AdditiveState | TracedState
+)
 
 
 @storable("descent")

@@ -21,6 +21,7 @@ from rqr_jax.inference.runner.chains import KernelState
 from rqr_jax.inference.runner.sharding import sharded
 from rqr_jax.kernels.base import Kernel
 from rqr_jax.kernels.static.screen import Screen
+from rqr_jax.runtime.chunks import largest_divisor
 from rqr_jax.runtime.compiling import jit_compact_loops, jit_quickly
 from rqr_jax.runtime.devices import platform
 
@@ -39,6 +40,7 @@ class Sampler(NamedTuple):
     warms_up_itself: bool = False
     compact_loops: bool = False
     in_halves: bool = False  # Whether a CPU should run each half of the chains on a thread of its own.
+    most_at_once: int | None = None  # Members in one ``vmap``, if each has data of its own that should stay in cache.
     mesh: Mesh | None = None
 
     def run(self, program: Callable[..., _Result], *arguments: PyTree) -> _Result:
@@ -115,8 +117,12 @@ def _each_chain(
 
     def on_one_device(shared: PyTree, target: MemberInputs, states: PyTree, key_data: Array) -> _Result:
         over_chains = jax.vmap(function, (None, None, 0, 0))
-        over_members = jax.vmap(over_chains, (None, axes, 0, None))
-        return over_members(shared, target, states, _key(key_data, sampler.mesh))
+        keys = _key(key_data, sampler.mesh)
+        members = len(jax.tree.leaves(states)[0])
+        if sampler.most_at_once is None or members <= sampler.most_at_once:
+            return jax.vmap(over_chains, (None, axes, 0, None))(shared, target, states, keys)
+        size = largest_divisor(members, sampler.most_at_once)
+        return jax.lax.map(lambda own: over_chains(shared, *own, keys), (target, states), batch_size=size)
 
     return sharded(sampler.mesh, on_one_device, axes)(shared, target, states, key_data)
 

@@ -113,4 +113,4 @@ def uncrossed_summaries(
     with jax.default_matmul_precision("highest"):
         by_member = [_centred(own.reshape(-1, 2, X.shape[1]).astype(np.float32)) for own in positions]
         fill_in_parallel(summarize, len(positions), chunks)
-    return found, may_cross.any(0)
+    return found, np.asarray(may_cross.any(0))

@@ -85,7 +85,8 @@ class _Newton:
         self.prior = rows.prior
         self.blocks = rows.each(target)
         self.coverage = target.coverage
-        gram, _ = scan(lambda so_far, block: (so_far + _gram(block.columns, block.rate), None), 0.0, self.blocks)
+        zero = xp.zeros((), start.dtype)
+        gram, _ = scan(lambda so_far, block: (so_far + _gram(block.columns, block.rate), None), zero, self.blocks)
         self.mean_gram = gram / target.rate.sum(-1)[..., None, None]
         # Each root's covariance if the noise were normal. The last term covers the Gram matrix's round-off.
         precision = normal_curvature * gram + self.prior.own_precision + _LEAST_CURVATURE * xp.eye(start.shape[-1])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
@@ -86,7 +87,8 @@ class StaticPosterior(Posterior):
     def _aligned(self) -> Floats:
         """Positions (member, chain, draw, 2, columns), with the root that is lower at the mean row first."""
         positions = np.asarray(self.chains.draws.position, float)
-        return np.where(self._is_swapped[..., None, None], positions[..., ::-1, :], positions)
+        is_swapped = self._is_swapped[..., None, None]
+        return np.where(is_swapped, positions[..., ::-1, :], positions) if is_swapped.any() else positions
 
     @cached_property
     def _adjusted(self) -> Floats:
@@ -103,7 +105,7 @@ class StaticPosterior(Posterior):
             rows, shared = place(coordinates.standardized(self.X, targets.take(np.array(suited[:1]))))
             # The members of a grid with one rate differ only in their tilts.
             for member in suited:
-                tilt = pad_rows(targets.take(np.array([member])).row_tilts[0] / coordinates.unit)
+                tilt: PyTree = pad_rows(targets.take(np.array([member])).row_tilts[0] / coordinates.unit)
                 draws = sandwich.scored_draws(adjusted[member], len(self.X))
                 score = sandwich.score_covariance(rows, shared._replace(tilt=place(tilt)), place(draws), misses)
                 score = np.asarray(jax.device_get(score), float)

@@ -127,7 +127,9 @@ def sample_static(
 
     with (
         schedule.precision(),
-        checkpointing(checkpoint, (design, response, coverage, request, prior, method, init, schedule)) as is_from_first_release,
+        checkpointing(
+            checkpoint, (design, response, coverage, request, prior, method, init, schedule)
+        ) as is_from_first_release,
         blas_threads_for(design.size * design.shape[1]),
     ):
         prior = "independent" if prior is None and is_from_first_release else prior

@@ -1,5 +1,6 @@
 """Each static kernel in the form that the runner takes, with the arrays that it reads."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -22,10 +23,12 @@ from rqr_jax.kernels.static.row_blocks import RowBlocks
 from rqr_jax.kernels.static.screen import Screen
 from rqr_jax.kernels.static.screening import make_screen
 from rqr_jax.kernels.static.vb import VbState
+from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.kernel_arrays import on_device
 
 # In values that each gradient reads.
 _WORK_WORTH_HALVING = 4000
+_CACHED_VALUES = 2**17
 
 
 class _HmcModel(NamedTuple):
@@ -68,7 +71,12 @@ def hmc_sampler(rows: RowBlocks, target: Target, guide: HmcGuide, schedule: Sche
     guide = on_device(guide, schedule.dtype) if isinstance(rows.y, jax.Array) else guide
     screen = on_device(make_screen(rows, target, guide.centre, guide.covariance), schedule.dtype)
     model = on_device(_HmcModel(rows=rows, warmup=np.int32(schedule.warmup)), schedule.dtype)
-    sampler = Sampler(build=_hmc, record=_record, in_halves=screen.near.table.size >= _WORK_WORTH_HALVING)
+    sampler = Sampler(
+        build=_hmc,
+        record=_record,
+        in_halves=screen.near.table.size >= _WORK_WORTH_HALVING,
+        most_at_once=_CACHED_VALUES // math.prod(screen.near.table.shape[1:]) if platform() == "cpu" else None,
+    )
     return sampler, Inputs(model=model, target=screen, rows=screen.near.rates.shape[-1])
 
 

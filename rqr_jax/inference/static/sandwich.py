@@ -4,7 +4,6 @@ With ``P`` the covariance of the draws and ``S`` that of the score, the correcte
 large-sample result for draws that are roughly Gaussian, and others are left as they are.
 """
 
-
 import numpy as np
 
 from rqr_jax.core.arrays import Floats, NumpyOrJax

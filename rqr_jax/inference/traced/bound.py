@@ -11,16 +11,17 @@ from numpy.typing import ArrayLike
 
 from rqr_jax.core.arrays import Floats, Mask
 from rqr_jax.core.checks import as_finite, check_coverage
-from rqr_jax.kernels.traced.model import Position, TracedModel, joined
+from rqr_jax.kernels.traced.model import TracedModel, joined
 from rqr_jax.kernels.traced.reading import LossRows, ModelCall
 from rqr_jax.kernels.traced.sites import surveyed
+from rqr_jax.runtime.chunks import largest_divisor
 from rqr_jax.runtime.compiling import jit_quickly
 
 _BATCH_VALUES = 2**18
 
 
 @jit_quickly
-def _energy_and_loss(model: TracedModel, position: Position) -> tuple[Array, LossRows]:
+def _energy_and_loss(model: TracedModel, position: PyTree) -> tuple[Array, LossRows]:
     reading = model.at(position)
     return reading.energy, reading.loss
 
@@ -28,19 +29,42 @@ def _energy_and_loss(model: TracedModel, position: Position) -> tuple[Array, Los
 def at_each_draw(function: Callable[[PyTree], PyTree], draws: PyTree, rows: int) -> PyTree:
     """``vmap``, a few draws at a time, for a function that computes so many ``rows`` on its way."""
     count = len(jax.tree.leaves(draws)[0])
-    most = max(_BATCH_VALUES // rows, 1)
-    size = next(size for size in range(min(most, count), 0, -1) if count % size == 0)
-    return jax.lax.map(function, draws, batch_size=size)
+    return jax.lax.map(function, draws, batch_size=largest_divisor(count, _BATCH_VALUES // rows))
+
+
+class LossData(NamedTuple):
+    """What the model gave its loss at the start, laid flat. ``length`` is that of the first axis of ``y`` as given."""
+
+    y: Floats
+    coverage: float
+    tilt: Floats
+    rate: Floats | None
+    weights: Floats
+    length: int
+
+    @classmethod
+    def of(cls, loss: LossRows) -> Self:
+        return cls(
+            y=as_finite("y", loss.y, allow_missing=True),
+            coverage=check_coverage(float(str(loss.coverage))),  # As it was written, even in single precision.
+            tilt=as_finite("tilt", loss.tilt),
+            rate=None if loss.rate is None else np.asarray(loss.rate, float),
+            weights=np.asarray(loss.weights, float),
+            length=len(loss.first_axis),
+        )
+
+    @property
+    def counted_y(self) -> Floats:
+        """NaN also where the model leaves a row out, by a mask or a rate of 0."""
+        return np.where(self.weights * (1 if self.rate is None else self.rate) > 0, self.y, np.nan)
 
 
 class BoundModel(NamedTuple):
-    """``loss`` is in NumPy, and is that at the ``start``."""
-
     call: ModelCall
     model: TracedModel
     start: Floats
     is_bounded: Mask
-    loss: LossRows
+    loss: LossData
 
     @classmethod
     def of(cls, call: ModelCall, init: Mapping[str, ArrayLike] | None) -> Self:
@@ -57,23 +81,10 @@ class BoundModel(NamedTuple):
                 raise ValueError(f"The {name} of rqr.factor depends on a latent site, and it must be data.")
         start = np.asarray(joined(survey.unconstrained))
         energy, loss = jax.device_get(_energy_and_loss(model, start))
-        as_finite("y", loss.y, allow_missing=True)
-        check_coverage(loss.coverage)
-        if not (np.isfinite(energy) and np.isfinite(loss.roots[:, ~np.isnan(loss.y)]).all()):
+        data = LossData.of(loss)
+        if not (np.isfinite(energy) and np.isfinite(loss.roots[:, ~np.isnan(data.counted_y)]).all()):
             raise ValueError(
                 "The model's roots or its density are not finite at the start. Look for NaN in its arguments, or give "
                 "the sites other values with init=."
             )
-        return cls(call=call, model=model, start=start, is_bounded=np.asarray(joined(survey.is_bounded)), loss=loss)
-
-    @property
-    def coverage(self) -> float:
-        """As it was written, if the model ran in single precision."""
-        return float(str(self.loss.coverage))
-
-    @property
-    def y(self) -> Floats:
-        """NaN also where the model leaves a row out, by a mask or a rate of 0."""
-        loss = self.loss
-        counts = loss.weights > 0 if loss.rate is None else loss.weights * loss.rate > 0
-        return np.where(counts, np.asarray(loss.y, float), np.nan)
+        return cls(call=call, model=model, start=start, is_bounded=np.asarray(joined(survey.is_bounded)), loss=data)

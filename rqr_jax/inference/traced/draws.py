@@ -50,7 +50,7 @@ def _root_values(draws: _Draw, rows: _Rows) -> Array:
 _compiled_root_values = jit_quickly(_root_values)
 
 
-def _site_values(names: tuple[str, ...], model: TracedModel, positions: Array) -> SiteValues:
+def _site_values(names: tuple[str, ...], model: TracedModel, positions: NumpyOrJax) -> SiteValues:
     def chosen(position: Array) -> SiteValues:
         reading = model.at(position)
         return {name: (reading.latent | reading.deterministic)[name] for name in names}
@@ -85,7 +85,9 @@ class ModelDraws(NamedTuple):
 
         def stream(member: int, part: RowSelection) -> Stream:
             rows = _Rows(model=self.bound.model, predictor=predictor, indices=indices[part], centre=centre[part])
-            return Stream(function=_root_values, by_draw=self._draws(member), by_row=rows, centre=centre[part].astype(float))
+            return Stream(
+                function=_root_values, by_draw=self._draws(member), by_row=rows, centre=centre[part].astype(float)
+            )
 
         def at(member: int, part: RowSelection) -> Floats:
             own = stream(member, part)
@@ -101,7 +103,7 @@ class ModelDraws(NamedTuple):
         bound = self.bound
         one = self._replace(positions=self.positions[:1, :1, -1:])
         with self.schedule.precision():
-            later = appended(bound.call, new, bound.loss.y, len(bound.loss.first_axis))
+            later = appended(bound.call, new, bound.loss.y, bound.loss.length)
             latent = jax.eval_shape(bound.model.at, bound.model.blank_position).latent
             predictor = Program.of(partial(roots_given, later.call), latent, np.uint32(0))
             rows = jax.eval_shape(predictor.__call__, latent, np.uint32(0)).shape[1]
@@ -117,7 +119,9 @@ class ModelDraws(NamedTuple):
                 "included and NaN as their responses."
             )
         if len(blank := np.flatnonzero(~np.isfinite(roots[:, fitted:]).all(0))):
-            raise ValueError(f"The roots are not finite at new row {blank[0]}. Pass every argument that they depend on.")
+            raise ValueError(
+                f"The roots are not finite at new row {blank[0]}. Pass every argument that they depend on."
+            )
         return self._root_draws(predictor, fitted, roots[:, fitted:].mean(0))
 
     def site_sizes(self) -> dict[str, int]:

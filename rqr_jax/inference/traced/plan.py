@@ -5,6 +5,7 @@ from functools import cached_property
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from rqr_jax.core.arrays import Floats, Mask
 from rqr_jax.core.loss import half_width_of, midpoint_of
@@ -14,7 +15,7 @@ from rqr_jax.inference.runaway import Restraint
 from rqr_jax.inference.targets import Request, Targets
 from rqr_jax.inference.traced.bound import BoundModel
 from rqr_jax.kernels.traced.curvature import colouring
-from rqr_jax.kernels.traced.gauss_newton import MOST_FREEDOM, PilotFit, PilotRows, fit_pilot
+from rqr_jax.kernels.traced.gauss_newton import MOST_FREEDOM, PilotRows, fit_pilot
 from rqr_jax.kernels.traced.states import Whitening
 from rqr_jax.runtime.compiling import jit_quickly
 from rqr_jax.runtime.kernel_arrays import on_device
@@ -44,7 +45,7 @@ class TracedPlanner:
         self._bound = bound
         self._request = request
         self._dtype = dtype
-        self._y = bound.y
+        self._y = bound.loss.counted_y
         self._observed = observed_rows(self._y, request.rate.given)
         rate_varies = bound.model.varies("rate")
         rate = request.rate.given if rate_varies or not request.rate.is_auto else bound.loss.rate
@@ -57,21 +58,23 @@ class TracedPlanner:
         freedom = min(float(self.pilot.freedom[0]), MOST_FREEDOM * self._observed.sum())
         self.noise = self._noise(self.centre, self.pilot.scale, freedom)
 
-    def _fitted(self, rows: Mask, start: Floats) -> PilotFit:
+    def _fitted(self, rows: Mask, start: Floats) -> PyTree:
+        """A `PilotFit` of NumPy arrays."""
         loss = self._bound.loss
-        inputs = PilotRows(
-            y=np.where(rows, self._y, 0),
-            weights=np.where(rows, loss.weights, 0.0),
-            scale=self._scale,
-            coverage=loss.coverage,
-            is_bounded=self._bound.is_bounded,
-        )
-        fit = jax.device_get(_fit_pilot(self._bound.model, *on_device((inputs, start), self._dtype)))
+        arrays: dict[str, PyTree] = {
+            "y": np.where(rows, self._y, 0),
+            "weights": np.where(rows, loss.weights, 0.0),
+            "scale": self._scale,
+            "coverage": np.asarray(loss.coverage),
+            "is_bounded": self._bound.is_bounded,
+        }
+        inputs: PyTree = on_device((PilotRows(**arrays), start), self._dtype)
+        fit = jax.device_get(_fit_pilot(self._bound.model, *inputs))
         return jax.tree.map(lambda values: np.asarray(values, float), fit)
 
     def _noise(self, centre: Floats, scale: Floats, freedom: float) -> Noise:
         rows = self._observed
-        return Noise(self._y[rows], centre[rows], freedom, self._bound.coverage, scale=scale[rows])
+        return Noise(self._y[rows], centre[rows], freedom, self._bound.loss.coverage, scale=scale[rows])
 
     @cached_property
     def _held_out_noise(self) -> Noise:
@@ -97,7 +100,8 @@ class TracedPlanner:
         if (placement := self._request.placement) is not None:
             tilt = np.clip(self._held_out_noise.tilt(placement), *self.noise.usable_tilts())
             targets = replace(targets, tilts=np.full_like(targets.tilts, restraint.tilt_share * tilt))
-        return replace(targets, rate=targets.rate * one_if_equal(self._bound.loss.weights, self._observed))
+        weights = one_if_equal(self._bound.loss.weights, self._observed)
+        return replace(targets, rate=np.asarray(np.multiply(targets.rate, weights)))
 
     def whitening(self, targets: Targets) -> Whitening:
         """With a leading axis for the members."""

@@ -45,7 +45,9 @@ class Recorded(NamedTuple):
 
 def _new_arguments(args: tuple, kwargs: dict[str, object]) -> object:
     """One argument stays as it is, so that a frame's index labels the rows."""
-    return args[0] if len(args) == 1 and not kwargs else NewArguments(args, kwargs) if args or kwargs else None
+    if kwargs or len(args) > 1:
+        return NewArguments(args, kwargs)
+    return args[0] if args else None
 
 
 @storable("numpyro-posterior")
@@ -126,13 +128,15 @@ class NumPyroPosterior(Posterior):
         }
 
     def samples(self, *names: str) -> "xr.Dataset":
-        """Draws of the sites with these ``names``, or of every latent and deterministic one, over ([tilt,] chain, draw)."""
+        """The draws, over ([tilt,] chain, draw, ...), of these sites or else of all, deterministic ones included."""
         import xarray as xr
 
         return xr.Dataset(self._labelled_sites(names or tuple(self._site_sizes())), attrs=self._attributes())
 
     def _parameters(self) -> dict[str, "xr.DataArray"]:
-        return self._labelled_sites(tuple(name for name, size in self._site_sizes().items() if size <= _MOST_SUMMARIZED))
+        return self._labelled_sites(
+            tuple(name for name, size in self._site_sizes().items() if size <= _MOST_SUMMARIZED)
+        )
 
     def _arviz_draws(self) -> dict[str, "xr.DataArray"]:
         return self._labelled_sites(tuple(self._site_sizes()))
@@ -193,7 +197,7 @@ class NumPyroPosterior(Posterior):
             bound = BoundModel.of(ModelCall(model=model, args=args, kwargs=kwargs, factor=factor), None)
         joined = replace(self, source=bound)
         is_alike = bound.model.size == self.chains.draws.position.shape[-1]
-        is_alike = is_alike and np.array_equal(bound.y, self.targets.y, equal_nan=True)
+        is_alike = is_alike and np.array_equal(bound.loss.counted_y, self.targets.y, equal_nan=True)
         if not (is_alike and np.allclose(joined._watched(0), self._watched(0), 0, 0.05 * self.unit, equal_nan=True)):
             raise ValueError("This model and these arguments do not give the roots that the posterior was fitted to.")
         return joined

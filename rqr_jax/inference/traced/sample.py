@@ -26,14 +26,16 @@ from rqr_jax.storage.atomic import FilePath
 _HMC_WARMUP = 200
 
 
-def _request(bound: BoundModel, tilt: ArrayLike | None, tilts: ArrayLike | None, rate: ArrayLike, rates: ArrayLike | None) -> Request:
+def _request(
+    bound: BoundModel, tilt: ArrayLike | None, tilts: ArrayLike | None, rate: ArrayLike, rates: ArrayLike | None
+) -> Request:
     if isinstance(rate, LearnedRate):
         raise ValueError("sample_model cannot learn the rate. Leave it to the default, or try a grid with rates=[...].")
     if tilt is None and tilts is None:
         if bound.model.varies("tilt"):
             raise ValueError("The model's tilt depends on a latent site, but each tilt is another target. Pass tilts=.")
-        tilt = one_if_equal(bound.loss.tilt, observed_rows(bound.y, None))
-    return Request.checked(0.0 if tilt is None else tilt, tilts, rate, rates, len(bound.y), "nuts")
+        tilt = one_if_equal(bound.loss.tilt, observed_rows(bound.loss.counted_y, None))
+    return Request.checked(0.0 if tilt is None else tilt, tilts, rate, rates, len(bound.loss.counted_y), "nuts")
 
 
 def _methods(bound: BoundModel, method: str, is_nearly_gaussian: bool) -> tuple[list[str], Blocks | None]:

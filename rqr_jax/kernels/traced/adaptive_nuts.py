@@ -38,6 +38,8 @@ def nuts_step(
 ) -> tuple[Array, NutsTuning]:
     start, advance = hmc(potential)
     state = start(position, warmup, tuning.step_size, tuning.inverse_mass, target_accept_prob=ACCEPTANCE, rng_key=key)
-    adaptation = state.adapt_state._replace(ss_state=tuning.averaging, mm_state=tuning.moments, window_idx=tuning.window)
+    adaptation = state.adapt_state._replace(
+        ss_state=tuning.averaging, mm_state=tuning.moments, window_idx=tuning.window
+    )
     state = advance(state._replace(i=tuning.age, adapt_state=adaptation))
     return state.z, _tuning(state.adapt_state, state.i, state.diverging)

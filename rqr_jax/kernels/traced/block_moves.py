@@ -63,7 +63,7 @@ def _pull(push: Callable[[Array], Array], like: Array, forces: BothRoots) -> Arr
 
 
 def _factors(precision: Array) -> tuple[Array, Array]:
-    """``whiten`` and its inverse, with ``whitenᵀ·whiten`` the precision but for what keeps round-off from breaking it."""
+    """``whiten`` and its inverse. ``whitenᵀ·whiten`` is the precision, with its diagonal raised above round-off."""
     identity = jnp.eye(len(precision), dtype=precision.dtype)
     whiten = jnp.linalg.cholesky(precision * (1 + 100 * jnp.finfo(precision.dtype).eps * identity)).T
     return whiten, solve_triangular(whiten, identity)
@@ -166,7 +166,9 @@ class PathBlock:
     def start(self, sites: dict) -> DrawnPath:
         shocks = sites[self._name]
         system = self._paths.system
-        return DrawnPath(shocks=shocks, values=for_each(lambda own: system.values(system.states(own)), self._zeros)(shocks))
+        return DrawnPath(
+            shocks=shocks, values=for_each(lambda own: system.values(system.states(own)), self._zeros)(shocks)
+        )
 
     def sites(self, path: DrawnPath) -> dict:
         return {self._name: path.shocks}

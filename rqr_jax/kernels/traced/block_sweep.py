@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import PRNGKeyArray
+from jaxtyping import PRNGKeyArray, PyTree
 
 from rqr_jax.core.arrays import BothRoots, Scalar
 from rqr_jax.core.loss import both_roots, half_width_of, midpoint_of
@@ -37,6 +37,19 @@ def starting_blocks(blocks: Blocks, roots: BothRoots, starting_sweeps: int) -> B
     step_sizes = jnp.full(bool(blocks.linear) + len(blocks.paths), FIRST_STEP_SIZE, roots.dtype)
     age = jnp.int32(-starting_sweeps)
     return BlockTuning(anchors=roots, step_sizes=step_sizes, tunings=Tuning.starting_at(step_sizes), age=age)
+
+
+class _Part(Protocol):
+    """A block of sites. A ``point`` is their values, in whatever form its moves take."""
+
+    def start(self, sites: dict) -> PyTree: ...
+
+    def sites(self, point: PyTree, /) -> dict: ...
+
+    def share(self, point: PyTree, /) -> BothRoots:
+        """What the block adds to the roots."""
+
+    def move(self, key: PRNGKeyArray, point: PyTree, /, around: Surroundings) -> tuple[PyTree, Scalar]: ...
 
 
 class Swept(NamedTuple):
@@ -78,7 +91,7 @@ class BlockSweep:
             for name, own in zeros.paths.items()
         }
         self.filtered = {name: block.filtered for name, block in paths.items()}
-        self._parts: dict[tuple[str, ...], LinearBlock | PathBlock] = {(name,): block for name, block in paths.items()}
+        self._parts: dict[tuple[str, ...], _Part] = {(name,): block for name, block in paths.items()}
         if blocks.linear:
             self._parts[blocks.linear] = LinearBlock(
                 lambda at: of_linear(at).loss.roots, lambda at: of_linear(at).energy, zeros.linear, self._curvature
@@ -104,13 +117,13 @@ class BlockSweep:
         is_near = jnp.abs(target.y - roots) < _BANDWIDTH * jnp.abs(half_width_of(roots))
         share = jnp.sum(is_near & (target.rate > 0), axis=1, dtype=roots.dtype) / jnp.count_nonzero(target.rate)
         usual = root_curvature(target.coverage)
-        return jnp.clip(_CURVATURE_SHARE * share / _BANDWIDTH, usual / _MOST_CURVATURE_RATIO, usual * _MOST_CURVATURE_RATIO)
+        return jnp.clip(
+            _CURVATURE_SHARE * share / _BANDWIDTH, usual / _MOST_CURVATURE_RATIO, usual * _MOST_CURVATURE_RATIO
+        )
 
-    def step(
-        self, key: PRNGKeyArray, sites: SiteValues, tuning: BlockTuning, warmup: ArrayLike
-    ) -> Swept:
+    def step(self, key: PRNGKeyArray, sites: SiteValues, tuning: BlockTuning, warmup: ArrayLike) -> Swept:
         points = {names: part.start({name: sites[name] for name in names}) for names, part in self._parts.items()}
-        shares = {names: part.share(points[names]) for names, part in self._parts.items()}  # type: ignore[arg-type]
+        shares = {names: part.share(points[names]) for names, part in self._parts.items()}
         roots = sum(shares.values(), self._base)
         is_exact = tuning.age >= 0
         anchors = warm_up_mean(tuning.anchors, self._working_responses(roots), tuning.age, warmup)
@@ -127,9 +140,11 @@ class BlockSweep:
                 step_size=tuning.step_sizes[place],
                 is_exact=is_exact,
             )
-            point, acceptance = part.move(move_key, points[names], around)  # type: ignore[arg-type]
+            point, acceptance = part.move(move_key, points[names], around)
             if isinstance(part, PathBlock) and point.values.ndim == 2:
-                swept = partial(part.swept, sweep_key, around=around, is_reversed=names[0] in self._blocks.reversed_pairs)
+                swept = partial(
+                    part.swept, sweep_key, around=around, is_reversed=names[0] in self._blocks.reversed_pairs
+                )
                 point = jax.lax.cond(in_any_chain(tuning.age % _MOVES_PER_SWEEP == 0), swept, lambda pair: pair, point)
             shares[names] = part.share(point)
             moved |= part.sites(point)

@@ -91,6 +91,7 @@ def _by_matrix(model: Linearized, vectors: Vectors, normals: Normals) -> Solutio
 
 def _by_gradients(model: Linearized, vectors: Vectors, normals: Normals, is_low_rank: bool) -> Solution:
     """The sites of a state path add a few large eigenvalues to the prior's, which their diagonal would spread out."""
+    assert normals.by_root is not None
     pulled = jax.vmap(model.pull)(normals.by_root * jnp.sqrt(model.weights))
     of_sites = jnp.mean(pulled**2, axis=0)
 

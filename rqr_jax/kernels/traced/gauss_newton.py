@@ -100,7 +100,7 @@ class _Problem:
     def prior_energy(self, position: Position, losses: PerRow) -> Scalar:
         """A rate that depends on the sites is held by the rows' ``losses``, as they stand."""
         reading = self.model.at(position)
-        if not self.model.varies("rate"):
+        if reading.loss.rate is None or not self.model.varies("rate"):
             return reading.energy
         return reading.energy + jnp.sum(self.rows.weights * reading.loss.rate * losses)
 
@@ -128,7 +128,7 @@ class _Problem:
         weights = rows.weights / (sd * scale) ** 2 / 2
         edge = jax.scipy.stats.norm.ppf((1 + rows.coverage) / 2)
         wanted = both_roots(rows.y, self.order * edge * math.sqrt(math.pi / 2) * jnp.abs(residuals))
-        losses = loss(rows.y, *roots, rows.coverage)
+        losses = loss(rows.y, roots[0], roots[1], rows.coverage)
 
         def prior_energy(position: Position, spread: Vectors) -> Scalar:
             points = jnp.concat([position + spread, position - spread])
@@ -164,7 +164,9 @@ class _Problem:
             shifts=found.solved[1:],
             roughness=jnp.std(beyond - jnp.sum(self.normals.by_site**2, axis=1) / 2),
         )
-        fall = (energies[0] - energies.min()) / (1 + fitted.freedom.sum() / 10) + jnp.abs(jnp.log(sd * scale / (fit.sd * fit.scale))).max()
+        fall = (energies[0] - energies.min()) / (1 + fitted.freedom.sum() / 10) + jnp.abs(
+            jnp.log(sd * scale / (fit.sd * fit.scale))
+        ).max()
         return _Search(fit=fitted, spread=draws * found.reaches_roots, steps=search.steps + 1, fall=fall)
 
 

@@ -32,7 +32,7 @@ class Density(NamedTuple):
     whitening: Whitening
 
     def rated(self, target: Target, reading: Reading) -> Target:
-        if self.reference_rate is None:
+        if self.reference_rate is None or reading.loss.rate is None:
             return target
         return target.with_rate_factor(reading.loss.rate / self.reference_rate)
 
@@ -102,7 +102,9 @@ def traced_gibbs(density: Density, target: Target, warmup: int, blocks: Blocks) 
 
     def sweep_at(values: SiteValues, earlier: dict[str, Filtered]) -> BlockSweep:
         rated = density.rated(target, model.given(values, Effects.zeros(blocks, values)))
-        return BlockSweep(partial(model.given, values), blocks, values, density.whitening.curvatures, earlier, rated)
+        return BlockSweep(
+            partial(model.given, values), blocks, values, jnp.asarray(density.whitening.curvatures), earlier, rated
+        )
 
     # With no other sites, these guides serve every sweep.
     of_pilot = model.sites(jnp.asarray(density.whitening.centre))

@@ -18,7 +18,9 @@ PATH = "path"
 
 
 def standard_normals(name: str, shape: tuple[int, ...], role: str | None) -> Array:
-    return jnp.asarray(numpyro.sample(name, distributions.Normal(validate_args=False).expand(shape).to_event(), infer={ROLE: role}))
+    return jnp.asarray(
+        numpyro.sample(name, distributions.Normal(validate_args=False).expand(shape).to_event(), infer={ROLE: role})
+    )
 
 
 def linear_site(name: str, *shape: int) -> Array:

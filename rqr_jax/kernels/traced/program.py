@@ -1,4 +1,4 @@
-"""A user's function as a JAX program. Its Python has run once and for all, and its data are arguments, not constants."""
+"""A user's function as a JAX program. Its Python has run once, and its data are arguments of the compiled code."""
 
 import hashlib
 from collections.abc import Callable

@@ -23,7 +23,7 @@ class Whitening(NamedTuple):
     leverage: NumpyOrJax
 
     def position(self, z: Array) -> Array:
-        return self.centre + (self.colour @ z if self.colour.ndim == 2 else self.colour * z)
+        return (z @ self.colour.T if self.colour.ndim == 2 else z * self.colour) + self.centre
 
 
 @storable("nuts-tuning")

@@ -143,7 +143,8 @@ def _check_traced(probes: _Probes) -> None:
 
     def fixed_parts(effects: Effects) -> PyTree:
         reading = probes.at(effects)
-        return reading.loss._replace(roots=None), reading.paths
+        loss = reading.loss
+        return loss.y, loss.coverage, loss.tilt, loss.rate, loss.weights, reading.paths
 
     effects = probes.effects
     if not _is_linear(probes.roots, effects):
