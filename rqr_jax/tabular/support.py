@@ -14,6 +14,9 @@ _EDGE_SHARE = 0.02
 _EDGE_DEPTH = 0.05
 # A bound is kept if it saves this share of the mean width.
 _LEAST_SAVING = 0.005
+# A bound is an atom if this share of the responses equal it. An end goes to it from within this share of the width.
+_ATOM_SHARE = 0.05
+_ATOM_REACH = 0.25
 
 
 def _lattice_step(y: Floats) -> float:
@@ -31,13 +34,15 @@ def _lattice_step(y: Floats) -> float:
 class Support:
     """Responses lie from ``least`` to ``greatest``, and, if ``step`` is not 0, whole steps from ``origin``.
 
-    Trimming an interval to them loses no response that was seen.
+    Trimming an interval to them loses no response that was seen. An end that just misses one of the ``atoms`` would
+    lose many, so it takes that in.
     """
 
     least: float = -np.inf
     greatest: float = np.inf
     origin: float = 0.0
     step: float = 0.0
+    atoms: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, y: Floats, lower: Floats, upper: Floats) -> Self:
@@ -52,14 +57,22 @@ class Support:
         worthwhile = _LEAST_SAVING * np.mean(upper - lower)
         floor = least if low - least <= depth else 0.0 if least >= 0 else -np.inf
         ceiling = greatest if greatest - high <= depth else np.inf
+        step = _lattice_step(y)
+        extremes = () if step else (float(least), float(greatest))
         return cls(
             least=float(floor) if np.maximum(floor - lower, 0).mean() > worthwhile else -np.inf,
             greatest=float(ceiling) if np.maximum(upper - ceiling, 0).mean() > worthwhile else np.inf,
             origin=float(least),
-            step=_lattice_step(y),
+            step=step,
+            atoms=tuple(value for value in extremes if np.mean(y == value) >= _ATOM_SHARE),
         )
 
     def trim(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        reach = _ATOM_REACH * (upper - lower)
+        for atom in self.atoms:
+            is_near = (lower - reach <= atom) & (atom <= upper + reach)
+            lower = np.where(is_near, np.minimum(lower, atom), lower)
+            upper = np.where(is_near, np.maximum(upper, atom), upper)
         if self.step:
             first = np.ceil((lower - self.origin) / self.step)
             last = np.floor((upper - self.origin) / self.step)

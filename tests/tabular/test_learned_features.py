@@ -111,6 +111,12 @@ def test_awkward_tables_keep_their_coverage_by_default(kind):
     assert covered(intervals, new_response) > 0.9 - 2.5 * np.sqrt(0.09 / rows)
 
 
+def test_an_end_that_just_misses_an_atom_takes_it_in():
+    y = np.clip(np.random.default_rng(0).normal(size=500), 0, 1.2)
+    lower, upper = np.array([0.01, 0.3, 0.6]), np.array([0.2, 0.7, 1.15])
+    np.testing.assert_array_equal(Support.of(y, lower, upper).trim(lower, upper), [[0, 0.3, 0.6], [0.2, 0.7, 1.2]])
+
+
 def test_trimming_loses_no_possible_response():
     rng = np.random.default_rng(0)
     counts, lower = 0.3 + 0.1 * rng.poisson(1, 500), rng.uniform(0, 1, 2000)

@@ -82,7 +82,7 @@ RULES: dict[str, Rule] = {
     "NumberColumn": _number_column,
     "Readout": _readout,
     "Reservoir": _reservoir,
-    "Support": tagged("support"),
+    "Support": lambda **fields: record("support", **fields, atoms=[]),
     "TableModel": _table_model,
     "Trees": tagged("trees"),
 }
