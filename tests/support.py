@@ -22,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 CONCRETE = ROOT / "examples" / "concrete.csv"
 
 short_runs = pytest.mark.filterwarnings("ignore:.*(The chains disagree|Too few draws|The roots cross)")
+few_divergences = pytest.mark.filterwarnings(r"ignore:(.* )?\d transitions diverged")
 
 
 def reference(name):

@@ -26,8 +26,10 @@ _GROUP_VALUES = {"cpu": 2**18}
 _ACCELERATOR_GROUP_VALUES = 2**26
 _MOST_UNROLLED = 10
 _MOST_COUNTS = 16
-# In normal scores. A first guess that is this close shows that the law is near enough to normal to finish from.
-_FIRST_TOLERANCE = 0.2
+# In normal scores. If both first guesses are this close, the law is near enough to normal to finish from them.
+_FIRST_TOLERANCE = 0.17
+# Skewness hardly moves the edges of a band that is narrower than about 85%, so they cannot show that.
+_LEAST_BEND = 1.0
 _TOLERANCE = 0.02
 _NEWTON_COUNTS = 3
 
@@ -98,6 +100,7 @@ class _Search(NamedTuple):
 def band(draws: Draws, mean: Array, sd: Array, levels: Array) -> Array:
     """The quantiles (2, 2, rows) at both ``levels``, of draws that have this ``mean`` and deviation."""
     wanted = ndtri(levels)[:, None, None]
+    bend = wanted**2 - 1
     odds = jnp.sqrt(levels / (1 - levels))[:, None, None]
 
     def counted(search: _Search) -> _Search:
@@ -107,8 +110,11 @@ def band(draws: Draws, mean: Array, sd: Array, levels: Array) -> Array:
         miss = wanted - ndtri(rank / (draws.count - 1))
         least = jnp.where(miss > 0, search.guess, search.least)
         greatest = jnp.where(miss > 0, search.greatest, search.guess)
-        is_near = jnp.abs(miss) < jnp.where(search.counts == 0, _FIRST_TOLERANCE, _TOLERANCE)
-        stepped = search.guess + sd * miss
+        is_normal = (search.counts == 0) & (jnp.abs(miss).max(0) < _FIRST_TOLERANCE) & (bend > _LEAST_BEND)
+        is_near = is_normal | (jnp.abs(miss) < _TOLERANCE)
+        # By Cornish and Fisher's expansion, the misses' mean gives the skewness, and that the slope at each edge.
+        slope = jnp.where(is_normal, 1 + 2 * wanted * miss.mean(0) / bend, 1)
+        stepped = search.guess + sd * slope * miss
         is_useful = is_near | ((least < stepped) & (stepped < greatest) & (search.counts < _NEWTON_COUNTS))
         return _Search(
             guess=jnp.where(search.is_found, search.guess, jnp.where(is_useful, stepped, (least + greatest) / 2)),

@@ -48,6 +48,11 @@ def jit_compact_loops(
     return _tuned_jit(function, compacted, {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}, static_argnums)
 
 
+def _run(program: Callable[_Arguments, _Result], *arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+    """Every top-level program passes here, where the tests lower it for other devices."""
+    return program(*arguments, **named)
+
+
 def _tuned_jit(
     function: Callable[_Arguments, _Result],
     variant: Callable[_Arguments, _Result],
@@ -60,6 +65,6 @@ def _tuned_jit(
 
     def run(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
         compiled = tuned if jax.__version_info__ < (0, 11) and platform() == "cpu" else plain
-        return compiled(*arguments, **named)
+        return _run(compiled, *arguments, **named)
 
     return run

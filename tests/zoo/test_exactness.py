@@ -8,7 +8,7 @@ from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import log_density
 
 import rqr_jax as rqr
-from tests.support import assert_same_law, assert_same_moments, clinic_visits, plain_loss, short_runs
+from tests.support import assert_same_law, assert_same_moments, clinic_visits, few_divergences, plain_loss, short_runs
 
 # The wards have no effect and few rows each, so their prior outweighs the loss.
 DATA = clinic_visits(100, patients=8).assign(ward=np.arange(100) % 25)
@@ -45,7 +45,7 @@ def test_the_fast_sampler_agrees_with_nuts_tilted_and_not(formula, width):
 
 @short_runs
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Tilt .*: . transitions diverged")
+@few_divergences
 def test_sampled_scales_agree_with_nuts_tilted_and_not():
     model = rqr.Model("y ~ s(age, k=5) + (1 | nurse) + (1 | patient)", DATA, width="1", scales="sampled")
     fast, nuts = assert_agrees_with_nuts(model)

@@ -91,7 +91,7 @@ def sample_model(
 
     The other options are those of `sample_static`. Any other keyword goes to the model.
 
-    >>> import numpyro, numpyro.distributions as dist, rqr_jax as rqr
+    >>> import numpy as np, numpyro, numpyro.distributions as dist, rqr_jax as rqr
     >>> def model(x, y):
     ...     slope, half_width = numpyro.sample("b", dist.HalfNormal(10).expand([2]).to_event(1))
     ...     rqr.factor("rqr", y, slope * x - half_width, slope * x + half_width, coverage=0.95)

@@ -71,7 +71,7 @@ class Solution(NamedTuple):
 
 class Normals(NamedTuple):
     by_site: Vectors
-    by_root: Float[Array, "count 2 rows"] | None  # Only conjugate gradients need these.
+    by_root: Float[Array, "probes 2 rows"] | None  # Only conjugate gradients need these.
 
 
 def _by_matrix(model: Linearized, vectors: Vectors, normals: Normals) -> Solution:
@@ -111,7 +111,7 @@ def _by_gradients(model: Linearized, vectors: Vectors, normals: Normals, is_low_
         solved, _ = cg(product, vector, M=lambda along: along / diagonal, tol=_CG_TOLERANCE, maxiter=_MOST_CG_STEPS)
         return solved
 
-    solved = jax.vmap(solve)(jnp.concat([vectors, pulled + jnp.sqrt(prior) * normals.by_site]))
+    solved = jax.vmap(solve)(jnp.concat([vectors, pulled[: len(normals.by_site)] + jnp.sqrt(prior) * normals.by_site]))
     return Solution(
         solved=solved[: len(vectors)],
         draws=solved[len(vectors) :],

@@ -19,6 +19,7 @@ from rqr_jax.kernels.traced.model import Position, TracedModel
 
 _MOST_STEPS = 80
 _DRAWS = {True: 16, False: 4}  # With the whole curvature, and with its diagonal.
+_PROBES = 16
 _SHARES = 12
 _TOLERANCE = 0.01
 # A constrained site is sampled as a logarithm or a logit, whose deviation is a few units at most.
@@ -90,7 +91,7 @@ class _Problem:
         draws = _DRAWS[self.is_dense]
         self.normals = Normals(
             by_site=jax.random.normal(site_key, (draws, len(start)), start.dtype),
-            by_root=None if self.is_dense else jax.random.normal(root_key, (draws, 2, len(rows.y)), start.dtype),
+            by_root=None if self.is_dense else jax.random.normal(root_key, (_PROBES, 2, len(rows.y)), start.dtype),
         )
 
     def roots(self, position: Position) -> BothRoots:

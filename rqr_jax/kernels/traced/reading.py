@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import Distribution, Unit
@@ -20,6 +21,11 @@ from rqr_jax.kernels.traced.marks import PATH
 SiteValues = dict[str, Array]
 
 
+def _own_view(value: object) -> object:
+    """JAX 0.10 remembers in which precision it first met a NumPy array, and ours may not be the user's."""
+    return value.view() if isinstance(value, np.ndarray) else value
+
+
 class ModelCall(NamedTuple):
     """A NumPyro model with its arguments. ``factor`` names the loss that is meant, if the model has several."""
 
@@ -29,7 +35,7 @@ class ModelCall(NamedTuple):
     factor: str | None = None
 
     def __call__(self) -> None:
-        self.model(*self.args, **self.kwargs)
+        self.model(*map(_own_view, self.args), **{name: _own_view(value) for name, value in self.kwargs.items()})
 
 
 class LossRows(NamedTuple):

@@ -43,36 +43,42 @@ def _is_unbounded(support: constraints.Constraint) -> bool:
     return getattr(support, "base_constraint", support) is constraints.real
 
 
-def _typical_value(site: dict) -> Array | None:
+def _shape(site: dict) -> tuple[int, ...]:
+    return tuple(site["fn"].shape(site["kwargs"]["sample_shape"]))
+
+
+def _typical_value(site: dict) -> Array:
     """A mean where there is one, since the median of a few draws would tell two roots of one prior apart at random."""
+    if _is_unbounded(site["fn"].support):
+        with suppress(NotImplementedError):
+            mean = jnp.nan_to_num(site["fn"].mean, posinf=0, neginf=0)
+            return jnp.broadcast_to(mean, _shape(site)).astype(float)
+    return init_to_median(site)
+
+
+def _starting_value(given: Mapping[str, ArrayLike], site: dict) -> Array | None:
     if site["type"] != "sample" or site["is_observed"]:
         return None
     if site["fn"].support.is_discrete:
         raise ValueError(f"The site {site['name']!r} is discrete, and these samplers need every site to be continuous.")
-    if _is_unbounded(site["fn"].support):
-        with suppress(NotImplementedError):
-            mean = jnp.nan_to_num(site["fn"].mean, posinf=0, neginf=0)
-            return jnp.broadcast_to(mean, site["fn"].shape(site["kwargs"]["sample_shape"])).astype(float)
-    return init_to_median(site)
-
-
-def _given_or_typical(given: Mapping[str, ArrayLike], site: dict) -> Array | None:
-    return _typical_value(site) if site["name"] not in given else None
+    if site["name"] not in given:
+        return _typical_value(site)
+    value = jnp.asarray(given[site["name"]], float)
+    if value.shape != _shape(site):
+        raise ValueError(f"init[{site['name']!r}] must have the site's shape {_shape(site)}; got {value.shape}.")
+    return value
 
 
 def _survey(call: ModelCall, given: Mapping[str, ArrayLike]) -> Survey:
-    model = handlers.substitute(handlers.seed(call, 0), data={name: jnp.asarray(given[name], float) for name in given})
-    trace = handlers.trace(handlers.substitute(model, substitute_fn=partial(_given_or_typical, given))).get_trace()
+    model = handlers.substitute(handlers.seed(call, 0), substitute_fn=partial(_starting_value, given))
+    trace = handlers.trace(model).get_trace()
     if plates := subsample_plate_sizes(trace):
         raise ValueError(f"The plate {next(iter(plates))!r} subsamples its rows, and an exact sampler needs them all.")
     sites = {name: trace[name] for name in latent_sample_sites(trace)}
     if not sites:
         raise ValueError("The model has no latent site to sample.")
-    for name in given:
-        if name not in sites:
-            raise ValueError(f"init has {name!r}, and the model's latent sites are {list(sites)}.")
-        if jnp.shape(given[name]) != (shape := sites[name]["fn"].shape(sites[name]["kwargs"]["sample_shape"])):
-            raise ValueError(f"init[{name!r}] must have the site's shape {shape}; got {jnp.shape(given[name])}.")
+    if unknown := [name for name in given if name not in sites]:
+        raise ValueError(f"init has {unknown[0]!r}, and the model's latent sites are {list(sites)}.")
 
     def marked(role: str) -> tuple[str, ...]:
         return tuple(name for name, site in sites.items() if site["infer"].get(ROLE) == role)

@@ -2,12 +2,16 @@
 
 import sys
 import warnings
+from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 import rqr_jax as rqr
+from rqr_jax.inference.runner import sampling
 from tests.support import skewed_line
 
 
@@ -22,6 +26,17 @@ def fits(warmup=200, draws=1000):
     return {name: both.to_dataarray().values[..., ::100] for name, both in ends.items()}
 
 
+def checkpoints_on_the_first_host(path):
+    """Each host names a file of its own, as on disks that are not shared. Both must carry on from the first's."""
+    X, y = skewed_line()
+    fit = partial(rqr.sample_static, X, y, tilts=[-0.05, 0, 0.05], method="gibbs", chains=2, checkpoint=path)
+    with warnings.catch_warnings(action="ignore", category=rqr.FitWarning):
+        first = fit(draws=50)
+        with mock.patch.object(sampling, "_advance", side_effect=AssertionError("It started again.")):
+            assert fit(draws=50).coefficients.identical(first.coefficients)
+    return path.exists()
+
+
 if __name__ == "__main__":
     if sys.argv[2:]:
         jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), cluster_detection_method="deactivate")
@@ -29,6 +44,7 @@ if __name__ == "__main__":
 
     results = {"devices": make_mesh(4, 2).size, **fits()}
     if sys.argv[2:]:
+        results["has_checkpoint"] = checkpoints_on_the_first_host(Path(f"{sys.argv[1]}.checkpoint"))
         # As in docs/accelerators.md. Left to JAX's exit hook, gRPC stops while the process is being torn down.
         multihost_utils.sync_global_devices("finished")
         jax.distributed.shutdown()

@@ -89,6 +89,8 @@ def test_two_hosts_each_get_the_answer_of_one(plain, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     files = [tmp_path / f"{process}.npz" for process in range(2)]
-    for found in finished([launch("2", file, address, process) for process, file in enumerate(files)], files):
+    results = finished([launch("2", file, address, process) for process, file in enumerate(files)], files)
+    assert [found["has_checkpoint"] for found in results] == [True, False]
+    for found in results:
         assert found["devices"] == 4
         assert_same_fits(found, plain)

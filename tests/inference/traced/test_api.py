@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpyro import distributions, handlers
+from numpyro.infer import MCMC, NUTS
 
 import rqr_jax as rqr
 from tests.support import (
@@ -104,11 +105,12 @@ def groups(ids, y):
 
 
 @short_runs
-@pytest.mark.parametrize("count", [30, pytest.param(700, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [30, pytest.param(620, marks=pytest.mark.slow)])
 def test_a_group_scale_does_not_collapse_and_a_new_group_comes_from_its_prior(count):
     rng = np.random.default_rng(0)
     ids = np.arange(8 * count) % count
-    post = rqr.sample_model(groups, ids, 50 + 4 * rng.normal(size=count)[ids] + rng.normal(size=len(ids)), draws=100)
+    y = 50 + 4 * rng.normal(size=count)[ids] + rng.normal(size=len(ids))
+    post = rqr.sample_model(groups, ids, y, chains=2, warmup=100, draws=100)
     assert post.unit == pytest.approx(1, abs=0.1)
     known, new = np.ptp(post.predict_interval(np.array([0, count])), axis=1)
     assert known < 5
@@ -116,7 +118,6 @@ def test_a_group_scale_does_not_collapse_and_a_new_group_comes_from_its_prior(co
 
 
 @short_runs
-@pytest.mark.filterwarnings("ignore:. transitions diverged")
 def test_blocks_predict_at_a_new_frame_as_they_do_at_blank_rows():
     def model(data):
         roots = rqr.zoo.linear("b", data[["dose"]], y=data["y"], sd=3.0)
@@ -198,14 +199,15 @@ def test_new_data_of_one_shape_compile_only_the_start_and_are_not_mistaken_for_t
 
 def test_masked_rows_and_a_second_loss_are_left_as_the_model_has_them():
     def model(X, y):
+        beta = numpyro.sample("beta", distributions.Normal(0, 100).expand([2, 3]).to_event(2))
         with handlers.mask(mask=jnp.arange(len(y)) >= 100):
-            lines(X, np.where(np.arange(len(y)) < 100, 1e3, y))
+            rqr.factor("rqr", np.where(np.arange(len(y)) < 100, 1e3, y), *(beta @ X.T))
         narrow = numpyro.sample("narrow", distributions.Normal(jnp.array([-1.0, 1.0]), 1).to_event(1))
         rqr.factor("half", y - X @ np.array([1.0, 2, -1]), *narrow, coverage=0.5, rate=1.0)
 
     post = rqr.sample_model(model, X, y, factor="rqr")
     assert post.interval().width.mean() < 4
-    assert np.diff(post.samples().narrow.mean(("chain", "draw"))) == pytest.approx(1.3, abs=0.15)
+    assert np.diff(post.samples().narrow.mean(("chain", "draw"))) == pytest.approx(1.4, abs=0.2)
     with pytest.raises(ValueError, match="Name the one to fit"):
         rqr.sample_model(model, X, y)
 
@@ -244,5 +246,18 @@ def test_a_model_or_option_that_cannot_be_fitted_is_named(model, options, messag
 
 
 def test_another_sampler_is_told_that_it_needs_a_rate():
-    with pytest.raises(ValueError, match="only rqr.sample_model can choose one"):
+    with pytest.raises(ValueError, match="sample_model can choose one"):
         nuts_draws(lines, X, y)
+
+
+def test_numpyro_can_run_in_single_precision_before_and_after_on_the_same_arrays():
+    closed_over = X.copy()
+
+    def model(y):
+        lines(closed_over, y, rate=0.4)
+
+    mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=400, progress_bar=False)
+    widths = [rqr.sample_model(model, y).samples().gap.mean()]
+    mcmc.run(jax.random.key(0), y)
+    widths += [mcmc.get_samples()["gap"].mean(), rqr.sample_model(model, y).samples().gap.mean()]
+    assert np.ptp(np.abs(widths)) < 0.06

@@ -13,6 +13,7 @@ from tests.support import (
     assert_same_moments,
     assert_within_errors,
     clinic_visits,
+    few_divergences,
     moments,
     nuts_draws,
     plain_loss,
@@ -81,7 +82,7 @@ def path_and_line(y, tilt=0.0):
 
 @short_runs
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*: . transitions diverged")
+@few_divergences
 @pytest.mark.parametrize(
     ("model", "method", "tilt"),
     [(with_a_sampled_rate, "auto", 0.0), (one_row_at_a_time, "auto", -0.05), (path_and_line, "gibbs", -0.05)],

@@ -65,7 +65,9 @@ def assert_gibbs_agrees_with_nuts(model, draws=6000):
         assert_same_moments(gibbs[name], nuts[name])
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in MODELS])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in MODELS]
+)
 def test_gibbs_and_nuts_sample_one_function_alike(name):
     assert_gibbs_agrees_with_nuts(MODELS[name])
 
@@ -111,7 +113,9 @@ REFUSED = {
     "reads more than one value": lambda: fitted(SERIES, jnp.cumsum(level(), axis=1)),
     "changes the prior of the state path": lambda: fitted(SERIES, handlers.scale(level, 0.5)()),
     "tilt or rate depend": lambda: (roots := line(), fitted(VISITS.y, roots, tilt=roots[0] / 100)),
-    "no linear or state-path site": lambda: fitted(VISITS.y, numpyro.sample("r", distributions.Normal().expand([2, 1]))),
+    "no linear or state-path site": lambda: fitted(
+        VISITS.y, numpyro.sample("r", distributions.Normal().expand([2, 1]))
+    ),
     "has no rate": lambda: rqr.factor("rqr", VISITS.y, *line()),
     "never calls rqr.factor": line,
 }
