@@ -1,82 +1,195 @@
-"""Grids of 1, 16 and 256 tilts on the default device, beside the plain baselines there, and checked against a CPU."""
+"""Check and time grids of 1, 16 and 256 tilts on the default device, against a second process on two CPU cores."""
 
 import argparse
+import json
+import os
+import subprocess
+import sys
+import threading
+import warnings
+from contextlib import contextmanager
 from functools import partial
 
 import baselines
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import pandas as pd
 from numpyro.diagnostics import effective_sample_size
-from timing import seconds, show
+from numpyro.distributions import Normal
+from timing import seconds, show, timed
 
 import rqr_jax as rqr
 
+CHECKED_TILTS = 16
+MOST_ERRORS = 5
+# On a CPU the time grows with the grid, so a grid that would take longer than this is left out.
+MOST_CPU_SECONDS = 45
 
-def static(rows):
+
+def skewed_line(rows):
     rng = np.random.default_rng(0)
     X = np.column_stack([np.ones(rows), rng.normal(size=(rows, 9))])
-    y = X.sum(1) + rng.gamma(4, size=rows) / 2
-    fit = partial(rqr.sample_static, X, y, prior=rqr.Ridge(baselines.PRIOR_SD))
-    fits = {method: partial(fit, method=method) for method in ("hmc", "gibbs")}
-    return fits, (baselines.plain_static_gibbs, X, y), lambda post: post.endpoints(X[:5])
+    return X, X.sum(1) + rng.gamma(4, size=rows) / 2
 
 
-def dynamic(steps):
-    y, system = baselines.dynamic_workload(steps)
-    f, G, W, m0, C0 = system
-    fit = partial(rqr.sample_dynamic, y, rqr.StateSpace(f, G, m0, C0), rqr.FixedEvolution(W))
-    fits = {"serial": partial(fit, parallel=False)}
-    if jax.default_backend() != "cpu":
-        fits["parallel"] = partial(fit, parallel=True)
-    return fits, (baselines.textbook_ffbs_gibbs, y, system), lambda post: post.endpoints().isel(row=slice(0, None, 100))
+def static(scale):
+    return partial(rqr.sample_static, *skewed_line(20_000 // scale))
 
 
-def distance_to_cpu(fit, ends, dtype, draws):
-    """The largest gap between the two devices' means, in Monte Carlo errors. The CPU has float64 and another seed."""
-    with jax.default_device("cpu"):
-        posts = [fit(draws=draws, seed=1)]
-    posts.append(fit(draws=draws, dtype=dtype))
-    means, errors = zip(*(mean_and_error(ends(post).to_dataarray().values) for post in posts), strict=True)
-    return np.max(np.abs(means[0] - means[1]) / np.hypot(*errors))
+def formula(scale):
+    rng = np.random.default_rng(0)
+    rows = 2000 // scale
+    data = pd.DataFrame({"x": rng.uniform(0, 6, rows), "clinic": rng.integers(20, size=rows)})
+    data["y"] = np.sin(data.x) + rng.normal(size=20)[data.clinic] + rng.gamma(4, size=rows) / 2
+    return rqr.Model("y ~ s(x) + (1 | clinic)", data).sample
 
 
-def mean_and_error(ends):
-    draws = np.moveaxis(ends, 0, -1)
-    return draws.mean((0, 1)), draws.std((0, 1)) / np.sqrt(np.abs(effective_sample_size(draws)))
+def line_with_a_log_width(X, y):
+    slopes = numpyro.sample("slopes", Normal(0, 10).expand([X.shape[1]]).to_event(1))
+    log_width = numpyro.sample("log_width", Normal(0, 1).expand([2]).to_event(1))
+    half_width = jnp.exp(X[:, :2] @ log_width)
+    rqr.factor("rqr", y, X @ slopes - half_width, X @ slopes + half_width)
 
 
-def compare(kind, size, options):
-    fits, baseline, ends = kind(size)
-    plain = baselines.seconds_per_sweep(*baseline, sweeps=max(min(options.work // (20 * size), 500), 5))
-    for name, fit in fits.items():
-        fit, alone = partial(fit, rate=baselines.RATE), None
-        distance = distance_to_cpu(partial(fit, tilt=-0.05, warmup=100), ends, options.dtype, options.check_draws)
-        for count in options.tilts:
-            tilts = np.linspace(-0.1, 0.05, count)
-            sweeps = int(np.clip(options.work * (50 if name == "hmc" else 1) // (size * count), 20, 1500))
-            run = partial(fit, tilts=tilts, dtype=options.dtype, warmup=sweeps - 10, draws=10)
-            first, warm = seconds(run, warmup=0, draws=1), seconds(run) / sweeps
-            alone = alone or warm
-            yield {
-                "model": f"{kind.__name__} {name}",
-                "rows": size,
-                "tilts": count,
-                "first call s": first,
-                "ms a sweep": 1e3 * warm,
-                "× one tilt": warm / alone,
-                "speed / plain": plain * count / warm,
-                "errors from CPU": distance,
-            }
+def own_model(scale):
+    return partial(rqr.sample_model, line_with_a_log_width, *skewed_line(2000 // scale))
+
+
+def dynamic(scale, parallel, steps=500):
+    y, _ = baselines.dynamic_workload(steps // scale)
+    return partial(rqr.sample_dynamic, y, rqr.Trend(2) + rqr.Seasonal(12, 2), parallel=parallel)
+
+
+CASES = {
+    "static": static,
+    "formula": formula,
+    "own model": own_model,
+    "dynamic serial": partial(dynamic, parallel=False),
+    "dynamic parallel": partial(dynamic, parallel=True),
+}
+
+
+def grid(count):
+    return np.linspace(-0.08, 0.04, count)
+
+
+def means_and_errors(post):
+    """Of both ends at a few rows, for each tilt."""
+    roots = post._roots(None)
+    rows = np.linspace(0, roots.rows - 1, 4).astype(int)
+    draws = np.stack([np.sort(roots.at(member, rows), axis=2) for member in range(roots.shape[0])], axis=2)
+    sizes = np.minimum(np.abs(effective_sample_size(draws)), draws.shape[0] * draws.shape[1])
+    return np.stack([draws.mean((0, 1)), draws.std((0, 1)) / np.sqrt(sizes)])
+
+
+def on_two_cores(options):
+    """Each case's answers from another seed, and its seconds for each tilt. The serial filter stands for both."""
+    found = {}
+    for name in options.cases:
+        if name != "dynamic parallel":
+            fit = partial(CASES[name](options.scale), tilts=grid(options.checked), seed=1, **options.lengths)
+            post = fit()
+            post.interval()
+            took = seconds(lambda fit=fit: fit().interval())
+            found[name] = {"answers": means_and_errors(post).tolist(), "seconds": took / options.checked}
+    return found
+
+
+def cpu_results():
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    command = ["taskset", "-c", cores, sys.executable, __file__, "--reference", *sys.argv[1:]]
+    found = json.loads(subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}))
+    return found | {"dynamic parallel": found.get("dynamic serial")}
+
+
+@contextmanager
+def watching_threads():
+    """Fills a list with whether, at each of many moments, some thread is running or awaiting compiled code."""
+    moments = []
+    is_over = threading.Event()
+
+    def is_in_jax(frame):
+        name = frame.f_code.co_filename
+        return f"{os.sep}jax{os.sep}" in name or name.endswith("compiling.py")
+
+    def watch():
+        while not is_over.wait(0.005):
+            moments.append(any(map(is_in_jax, sys._current_frames().values())))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield moments
+    finally:
+        is_over.set()
+        watcher.join()
+
+
+def measure(name, options, cpu):
+    fit = partial(CASES[name](options.scale), dtype=options.dtype, **options.lengths)
+    alone = None
+    for count in options.counts:
+        post, cold = timed(fit, tilts=grid(count))
+        post.interval()
+        with watching_threads() as moments:
+            post, warm = timed(fit, tilts=grid(count))
+            summarizing = seconds(post.interval)
+        total = warm + summarizing
+        alone = alone or total
+        row = {
+            "model": name,
+            "tilts": count,
+            "cold fit, s": cold,
+            "warm fit, s": warm,
+            "interval / fit": summarizing / warm,
+            "share compiled": np.mean(moments),
+            "× one tilt": total / alone,
+            "speed / two cores": count * cpu["seconds"] / total,
+            "errors from CPU": "",
+        }
+        if count == options.checked:
+            (ours, our_errors), (theirs, their_errors) = means_and_errors(post), np.array(cpu["answers"])
+            row["errors from CPU"] = round(np.max(np.abs(ours - theirs) / np.hypot(our_errors, their_errors)), 1)
+        yield row
+        if jax.default_backend() == "cpu" and count >= options.checked and 16 * total > MOST_CPU_SECONDS:
+            return
+
+
+def filters(options):
+    """The parallel filter should take over where this ratio passes 1."""
+    for steps in options.steps:
+        fits = [partial(dynamic(1, parallel, steps), dtype=options.dtype, warmup=20, draws=20) for parallel in (False, True)]
+        serial, parallel = ((fit(), seconds(fit))[1] for fit in fits)
+        yield {"steps": steps, "serial, s": serial, "parallel, s": parallel, "serial / parallel": serial / parallel}
+
+
+def parsed_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dtype", choices=["float64", "float32"], help="by default, the device's own")
+    parser.add_argument("--quick", action="store_true", help="a small run, which only shows that the script works")
+    parser.add_argument("--reference", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    options.cases = ["own model"] if options.quick else list(CASES)
+    options.scale = 10 if options.quick else 1
+    options.checked = 2 if options.quick else CHECKED_TILTS
+    options.counts = [2] if options.quick else [1, CHECKED_TILTS, 256]
+    options.steps = [] if options.quick else [128, 1024, 4096]
+    options.lengths = {"warmup": 100, "draws": 300}
+    return options
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtype", default="float64", choices=["float64", "float32"])
-    parser.add_argument("--quick", action="store_true", help="a small run, which only shows that the script works")
-    options = parser.parse_args()
-    options.tilts, options.check_draws = ([1], 200) if options.quick else ([1, 16, 256], 600)
-    options.work = 10**5 if options.quick else 10**7 if jax.default_backend() == "cpu" else 10**10
-    cases = [(static, 1000), (dynamic, 500)] + [(static, 50_000), (dynamic, 5000)] * (not options.quick)
+    options = parsed_options()
+    warnings.simplefilter("ignore", rqr.FitWarning)
+    if options.reference:
+        print(json.dumps(on_two_cores(options)))
+        raise SystemExit
     print(jax.devices())
-    if show(row for case in cases for row in compare(*case, options))["errors from CPU"].max() > 5:
+    cpu = cpu_results()
+    table = show(row for name in options.cases for row in measure(name, options, cpu[name]))
+    if options.steps:
+        show(filters(options))
+    if not all(errors < MOST_ERRORS for errors in table["errors from CPU"] if errors != ""):
         raise SystemExit("The device's answers disagree with the CPU's.")

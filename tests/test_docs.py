@@ -36,7 +36,7 @@ def run(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page.stem != "tutorial"], ids=lambda page: page.name
+    "page", [page for page in PAGES if blocks(page) and page.stem not in ("tutorial", "numpyro")], ids=lambda page: page.name
 )
 def test_a_page_runs_and_prints(page, capsys):
     run(page)
@@ -52,9 +52,13 @@ def test_a_pages_commands_succeed_and_print(page):
         assert (result.exit_code, bool(result.stdout)) == (0, True), (arguments, result.output)
 
 
-def test_the_readmes_numpyro_recipe_converges_on_raw_data():
-    names = run(ROOT / "README.md")
-    X, y, start = names["X"], names["y"], names["start"]
+def test_the_readmes_own_model_holds_its_coverage():
+    assert [checks.coverage for checks in run(ROOT / "README.md")["post"].checks] == pytest.approx([0.9] * 3, abs=0.03)
+
+
+def test_the_recipe_for_plain_nuts_converges_on_raw_data():
+    names = run(ROOT / "docs" / "numpyro.md")
+    X, y, start = names["mix"], names["strength"], names["pilot"]
     prior = rqr.Gaussian(start.prior_mean, np.diag(start.prior_covariance.diagonal()))
     gibbs = rqr.sample_static(X, y, rate=start.rate, prior=prior, method="gibbs", draws=5000)
     assert_same_law(

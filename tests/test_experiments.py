@@ -13,7 +13,7 @@ SHOWN = {
     "simulation": "dynamic, tilted",
     "band_coverage": "uneven",
     "term_bands": "new groups",
-    "tilt_sweeps": "dynamic serial",
+    "tilt_sweeps": "own model",
     "online_filter": "mean gap",
     "model_speed": "learned rate",
 }

@@ -170,7 +170,9 @@ class Gibbs(MCMCKernel):
         def start(key: PRNGKeyArray, given: SiteValues | None) -> GibbsState:
             return composite.init(key, num_warmup, given, model_args, model_kwargs)
 
-        return jax.jit(jax.vmap(start) if self._is_vectorized else start)(rng_key, init_params)
+        each = jax.vmap(start) if self._is_vectorized else start
+        # NUTS keeps its sites' transforms, which must not be traced.
+        return (jax.jit(each) if len(composite.blocks) == 1 else each)(rng_key, init_params)
 
     def sample(self, state: GibbsState, model_args: tuple, model_kwargs: _Keywords) -> GibbsState:
         assert self._composite is not None

@@ -38,7 +38,7 @@ def static():
 
 
 def shared_midpoint_and_own_site():
-    slope = numpyro.sample("slope", distributions.Laplace(0, 1))
+    slope = numpyro.sample("slope", distributions.Uniform(-jnp.ones(1), 1).to_event(1))
     fitted(SERIES, level(rqr.SharedMidpoint()) + slope * COVARIATE)
 
 
