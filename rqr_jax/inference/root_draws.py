@@ -20,7 +20,7 @@ from rqr_jax.runtime.threads import on_every_core
 ENDS = ["lower", "upper"]
 
 # Fewer values than this are sorted in NumPy, in less time than a compilation takes.
-_VALUES_WORTH_COMPILING = 2**26
+_VALUES_WORTH_COMPILING = 10**8
 _STREAMED_ROWS = {"cpu": 1024}
 _ACCELERATOR_STREAMED_ROWS = 2**15
 

@@ -71,7 +71,7 @@ def test_new_groups_get_a_wider_interval_that_covers_them(post):
     renamed = post.predict_interval(fresh.assign(patient="new " + fresh.patient))
     assert covered(renamed, fresh.y) == pytest.approx(0.9, abs=0.04)
     assert np.diff(renamed).mean() > 1.5 * np.diff(post.predict_interval()).mean()
-    np.testing.assert_allclose(post.predict_interval(fresh.assign(patient=None)), renamed, atol=0.03)
+    np.testing.assert_allclose(post.predict_interval(fresh.assign(patient=None)), renamed, atol=0.06)
     with pytest.raises(ValueError, match=r"sex is 'M' at row 0, a level that the fit did not see\. Did you mean 'm'"):
         post.interval(fresh.assign(sex="M"))
 

@@ -135,8 +135,9 @@ def test_warm_up_tunes_hmc_to_its_acceptance_rate_and_then_leaves_the_step_size_
         state, info = hmc.step(key, state)
         return state, (state.step_size, info.acceptance_rate)
 
-    _, (sizes, acceptance) = jax.lax.scan(step, hmc.init(centre), jax.random.split(jax.random.key(0), 2000))
-    assert sizes[399] < np.pi / 16
-    assert sizes[398] != sizes[399]
+    keys = jax.random.split(jax.random.key(0), (2000, 8))
+    _, (sizes, acceptance) = jax.vmap(lambda own: jax.lax.scan(step, hmc.init(centre), own), 1, (0, 1))(keys)
+    assert (sizes[399] < np.pi / 16).all()
+    assert (sizes[398] != sizes[399]).all()
     assert (sizes[399:] == sizes[399]).all()
     assert acceptance[400:].mean() == pytest.approx(0.87, abs=0.07)
