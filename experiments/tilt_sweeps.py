@@ -25,7 +25,9 @@ import rqr_jax as rqr
 CHECKED_TILTS = 16
 MOST_ERRORS = 5
 # On a CPU the time grows with the grid, so a grid that would take longer than this is left out.
-MOST_CPU_SECONDS = 45
+MOST_CPU_SECONDS = 30
+# Static fits have their default length, and the dearer ones this.
+SHORT = {"warmup": 100, "draws": 300}
 
 
 def skewed_line(rows):
@@ -35,7 +37,7 @@ def skewed_line(rows):
 
 
 def static(scale):
-    return partial(rqr.sample_static, *skewed_line(20_000 // scale))
+    return partial(rqr.sample_static, *skewed_line(20_000 // scale), draws=1000)
 
 
 def formula(scale):
@@ -43,7 +45,7 @@ def formula(scale):
     rows = 2000 // scale
     data = pd.DataFrame({"x": rng.uniform(0, 6, rows), "clinic": rng.integers(20, size=rows)})
     data["y"] = np.sin(data.x) + rng.normal(size=20)[data.clinic] + rng.gamma(4, size=rows) / 2
-    return rqr.Model("y ~ s(x) + (1 | clinic)", data).sample
+    return partial(rqr.Model("y ~ s(x) + (1 | clinic)", data).sample, **SHORT)
 
 
 def line_with_a_log_width(X, y):
@@ -54,12 +56,12 @@ def line_with_a_log_width(X, y):
 
 
 def own_model(scale):
-    return partial(rqr.sample_model, line_with_a_log_width, *skewed_line(2000 // scale))
+    return partial(rqr.sample_model, line_with_a_log_width, *skewed_line(2000 // scale), **SHORT)
 
 
 def dynamic(scale, parallel, steps=500):
     y, _ = baselines.dynamic_workload(steps // scale)
-    return partial(rqr.sample_dynamic, y, rqr.Trend(2) + rqr.Seasonal(12, 2), parallel=parallel)
+    return partial(rqr.sample_dynamic, y, rqr.Trend(2) + rqr.Seasonal(12, 2), parallel=parallel, **SHORT)
 
 
 CASES = {
@@ -89,7 +91,7 @@ def on_two_cores(options):
     found = {}
     for name in options.cases:
         if name != "dynamic parallel":
-            fit = partial(CASES[name](options.scale), tilts=grid(options.checked), seed=1, **options.lengths)
+            fit = partial(CASES[name](options.scale), tilts=grid(options.checked), seed=1)
             post = fit()
             post.interval()
             took = seconds(lambda fit=fit: fit().interval())
@@ -128,7 +130,7 @@ def watching_threads():
 
 
 def measure(name, options, cpu):
-    fit = partial(CASES[name](options.scale), dtype=options.dtype, **options.lengths)
+    fit = partial(CASES[name](options.scale), dtype=options.dtype)
     alone = None
     for count in options.counts:
         post, cold = timed(fit, tilts=grid(count))
@@ -160,7 +162,9 @@ def measure(name, options, cpu):
 def filters(options):
     """The parallel filter should take over where this ratio passes 1."""
     for steps in options.steps:
-        fits = [partial(dynamic(1, parallel, steps), dtype=options.dtype, warmup=20, draws=20) for parallel in (False, True)]
+        fits = [
+            partial(dynamic(1, parallel, steps), dtype=options.dtype, warmup=20, draws=20) for parallel in (False, True)
+        ]
         serial, parallel = ((fit(), seconds(fit))[1] for fit in fits)
         yield {"steps": steps, "serial, s": serial, "parallel, s": parallel, "serial / parallel": serial / parallel}
 
@@ -176,7 +180,6 @@ def parsed_options():
     options.checked = 2 if options.quick else CHECKED_TILTS
     options.counts = [2] if options.quick else [1, CHECKED_TILTS, 256]
     options.steps = [] if options.quick else [128, 1024, 4096]
-    options.lengths = {"warmup": 100, "draws": 300}
     return options
 
 

@@ -36,7 +36,9 @@ def run(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page.stem not in ("tutorial", "numpyro")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page) and page.stem not in ("tutorial", "numpyro")],
+    ids=lambda page: page.name,
 )
 def test_a_page_runs_and_prints(page, capsys):
     run(page)

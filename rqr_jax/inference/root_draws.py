@@ -21,6 +21,8 @@ ENDS = ["lower", "upper"]
 
 # Fewer values than this are sorted in NumPy, in less time than a compilation takes.
 _VALUES_WORTH_COMPILING = 10**8
+# A user's model has to be compiled in any case, and its values then take longer to reach NumPy than to sort.
+_COST_OF_A_MODEL = 10
 _STREAMED_ROWS = {"cpu": 1024}
 _ACCELERATOR_STREAMED_ROWS = 2**15
 
@@ -132,7 +134,8 @@ class RootDraws(NamedTuple):
 
     @property
     def _is_streamed(self) -> bool:
-        return self.stream is not None and self.mean_widths is None and is_worth_compiling(self.shape, self.rows)
+        rows = self.rows * (_COST_OF_A_MODEL if self.computes_every_row else 1)
+        return self.stream is not None and self.mean_widths is None and is_worth_compiling(self.shape, rows)
 
     def _each_stream(self, fill: Callable[[_Place, Stream], None]) -> None:
         stream = self.stream

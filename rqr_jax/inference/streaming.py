@@ -4,6 +4,7 @@ XLA sorts slowly. So each edge of a credible band is found by counting the draws
 normal law's quantile and moves until the count is right. It ends within the Monte Carlo error of the sorted draws'.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
@@ -31,6 +32,8 @@ _FIRST_TOLERANCE = 0.17
 # Skewness hardly moves the edges of a band that is narrower than about 85%, so they cannot show that.
 _LEAST_BEND = 1.0
 _TOLERANCE = 0.02
+# Fewer draws than this have a larger Monte Carlo error, and the tolerances grow with it.
+_USUAL_DRAWS = 4000
 _NEWTON_COUNTS = 3
 
 
@@ -100,6 +103,7 @@ class _Search(NamedTuple):
 def band(draws: Draws, mean: Array, sd: Array, levels: Array) -> Array:
     """The quantiles (2, 2, rows) at both ``levels``, of draws that have this ``mean`` and deviation."""
     wanted = ndtri(levels)[:, None, None]
+    slack = min(max(math.sqrt(_USUAL_DRAWS / draws.count), 1), 2)
     bend = wanted**2 - 1
     odds = jnp.sqrt(levels / (1 - levels))[:, None, None]
 
@@ -110,8 +114,8 @@ def band(draws: Draws, mean: Array, sd: Array, levels: Array) -> Array:
         miss = wanted - ndtri(rank / (draws.count - 1))
         least = jnp.where(miss > 0, search.guess, search.least)
         greatest = jnp.where(miss > 0, search.greatest, search.guess)
-        is_normal = (search.counts == 0) & (jnp.abs(miss).max(0) < _FIRST_TOLERANCE) & (bend > _LEAST_BEND)
-        is_near = is_normal | (jnp.abs(miss) < _TOLERANCE)
+        is_normal = (search.counts == 0) & (jnp.abs(miss).max(0) < slack * _FIRST_TOLERANCE) & (bend > _LEAST_BEND)
+        is_near = is_normal | (jnp.abs(miss) < slack * _TOLERANCE)
         # By Cornish and Fisher's expansion, the misses' mean gives the skewness, and that the slope at each edge.
         slope = jnp.where(is_normal, 1 + 2 * wanted * miss.mean(0) / bend, 1)
         stepped = search.guess + sd * slope * miss

@@ -75,7 +75,7 @@ class ModelDraws(NamedTuple):
 
     def _values(self, draws: _Draw, rows: _Rows) -> Floats:
         with self.schedule.precision():
-            return np.add(_compiled_root_values(draws, rows), rows.centre, dtype=float)
+            return np.add(jax.device_get(_compiled_root_values(draws, rows)), rows.centre, dtype=float)
 
     def _root_draws(self, predictor: Program | None, first: int, centre: Floats) -> RootDraws:
         """At as many rows from the ``first`` as there are in ``centre``."""
