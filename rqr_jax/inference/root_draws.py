@@ -1,6 +1,5 @@
 """Draws of both roots at many rows, which are summarized a few rows at a time."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import NamedTuple, Self
@@ -12,61 +11,22 @@ from rqr_jax.calibration.metrics import rqr_losses
 from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.inference.diagnostics import ordered
 from rqr_jax.inference.prediction import RootMoments
+from rqr_jax.inference.row_summaries import (
+    Place,
+    Summaries,
+    band_levels,
+    even_chunks,
+    fill_in_parallel,
+    is_worth_compiling,
+)
 from rqr_jax.inference.streaming import Spread, Stream, root_moments, spread_of_ends
 from rqr_jax.runtime.chunks import row_chunks
-from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.threads import on_every_core
 
 ENDS = ["lower", "upper"]
 
-# Fewer values than this are sorted in NumPy, in less time than a compilation takes.
-_VALUES_WORTH_COMPILING = 10**8
 # A user's model has to be compiled in any case, and its values then take longer to reach NumPy than to sort.
 _COST_OF_A_MODEL = 10
-_STREAMED_ROWS = {"cpu": 1024}
-_ACCELERATOR_STREAMED_ROWS = 2**15
-
-_Place = tuple[int, slice]
-
-
-def is_worth_compiling(shape: Sequence[int], rows: int) -> bool:
-    """For the members, chains and draws of this ``shape``."""
-    return 2 * math.prod(shape) * rows >= _VALUES_WORTH_COMPILING and math.prod(shape[1:]) > 1
-
-
-def even_chunks(rows: int, wanted: int = 0) -> list[slice]:
-    """All of one size, so that they share compiled code. The last may overlap the one before."""
-    most = max(wanted, _STREAMED_ROWS.get(platform(), _ACCELERATOR_STREAMED_ROWS))
-    size = min(rows, 64 * math.ceil(rows / math.ceil(rows / most) / 64))
-    return [slice(first, first + size) for first in (*range(0, rows - size, size), rows - size)]
-
-
-def band_levels(credibility: float) -> Floats:
-    if not 0 < credibility < 1:
-        raise ValueError(f"credibility must lie strictly between 0 and 1; got {credibility!r}.")
-    return np.array([1 - credibility, 1 + credibility]) / 2
-
-
-class Summaries(dict[str, Floats]):
-    """Each of two quantities' mean, deviation and credible band, shaped (members, rows)."""
-
-    def __init__(self, names: Sequence[str], members: int, rows: int) -> None:
-        spreads = (f"{name}_{figure}" for name in names for figure in ("sd", "low", "high"))
-        super().__init__({label: np.empty((members, rows)) for label in (*names, *spreads)})
-        self._names = names
-
-    def fill(self, place: _Place, spread: Spread, centre: Floats | float = 0.0) -> None:
-        for index, name in enumerate(self._names):
-            self[name][place] = centre + spread.mean[index]
-            self[f"{name}_sd"][place] = spread.sd[index]
-            self[f"{name}_low"][place], self[f"{name}_high"][place] = centre + spread.band[:, index]
-
-
-def fill_in_parallel(fill: Callable[[_Place], None], members: int, chunks: list[slice]) -> None:
-    """The first place goes alone, or every thread would compile the program."""
-    first, *others = product(range(members), chunks)
-    fill(first)
-    on_every_core(fill, others)
 
 
 def _sorted_quantiles(draws: Floats, probabilities: Floats) -> Floats:
@@ -123,7 +83,7 @@ class RootDraws(NamedTuple):
             upper[..., moved] += rise
         return lower, upper
 
-    def _places(self) -> list[_Place]:
+    def _places(self) -> list[Place]:
         """Chunks small enough to stay in a core's cache."""
         members, chains, draws = self.shape
         values_per_row = chains * draws // 4 if self.computes_every_row else 16 * chains * draws
@@ -137,14 +97,14 @@ class RootDraws(NamedTuple):
         rows = self.rows * (_COST_OF_A_MODEL if self.computes_every_row else 1)
         return self.stream is not None and self.mean_widths is None and is_worth_compiling(self.shape, rows)
 
-    def _each_stream(self, fill: Callable[[_Place, Stream], None]) -> None:
+    def _each_stream(self, fill: Callable[[Place, Stream], None]) -> None:
         stream = self.stream
         assert stream is not None
         chunks = even_chunks(self.rows, self.rows if self.computes_every_row else self.streamed_rows)
         with jax.enable_x64(self.dtype == "float64"), jax.default_matmul_precision("highest"):
             fill_in_parallel(lambda place: fill(place, stream(*place)), self.shape[0], chunks)
 
-    def _each_place(self, fill: Callable[[_Place], None]) -> None:
+    def _each_place(self, fill: Callable[[Place], None]) -> None:
         if not self.computes_every_row:
             on_every_core(fill, self._places())
             return
@@ -154,11 +114,11 @@ class RootDraws(NamedTuple):
     def moments(self, power: int = 1) -> RootMoments:
         moments = RootMoments(midpoint=self._by_row(), half_width=self._by_row(), variance=self._by_row())
 
-        def fill(place: _Place, found: RootMoments) -> None:
+        def fill(place: Place, found: RootMoments) -> None:
             for whole, part in zip(moments, found, strict=True):
                 whole[place] = part
 
-        def fill_from(place: _Place, own: Stream) -> None:
+        def fill_from(place: Place, own: Stream) -> None:
             found = jax.device_get(root_moments(own.function, power, own.by_draw, own.by_row))
             fill(place, found._replace(midpoint=own.centre + found.midpoint))
 
@@ -174,7 +134,7 @@ class RootDraws(NamedTuple):
         levels = band_levels(credibility)
         found = Summaries(names, self.shape[0], self.rows)
 
-        def summarize(place: _Place) -> None:
+        def summarize(place: Place) -> None:
             pair = [np.ascontiguousarray(values.reshape(-1, values.shape[-1]).T) for values in pair_at(*place)]
             spread = Spread(
                 mean=np.stack([values.mean(1) for values in pair]),
@@ -193,7 +153,7 @@ class RootDraws(NamedTuple):
         levels = band_levels(credibility).astype(np.float32)
         found = Summaries(ENDS, self.shape[0], self.rows)
 
-        def fill(place: _Place, own: Stream) -> None:
+        def fill(place: Place, own: Stream) -> None:
             found.fill(place, jax.device_get(spread_of_ends(own.function, own.by_draw, own.by_row, levels)), own.centre)
 
         self._each_stream(fill)

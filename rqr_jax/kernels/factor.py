@@ -56,9 +56,9 @@ def loss_terms(
 
     if y is None or _is_predicting():
         y = np.full(np.broadcast_shapes(np.shape(root1), np.shape(root2)), np.nan)
-        tilt, rate = 0.0, 0.0
+        tilt = rate = 0.0
     if not is_traced(y):
-        y = as_finite("y", y, allow_missing=True)
+        y = as_finite("y", y, allow_missing=True).astype(jnp.result_type(jnp.asarray(y), 1.0))
     if not is_traced(coverage):
         coverage = check_coverage(coverage)
     if not is_traced(tilt):
@@ -71,9 +71,18 @@ def loss_terms(
         shape = np.shape(value)  # type: ignore[arg-type]
         if len(shape) > len(rows) or any(a not in (1, b) for a, b in zip(shape[::-1], rows[::-1], strict=False)):
             raise ValueError(f"{label} must be a number or one value per row of y {rows}; got shape {shape}.")
-    y = y * 1.0
-    given = (y, root1, root2, coverage, tilt, rate)
-    return LossTerms._make(None if values is None else jnp.broadcast_to(jnp.asarray(values), rows) for values in given)
+
+    def by_row(values: ArrayLike) -> jax.Array:
+        return jnp.broadcast_to(jnp.asarray(values), rows)
+
+    return LossTerms(
+        y=by_row(y),
+        root1=by_row(root1),
+        root2=by_row(root2),
+        coverage=jnp.asarray(coverage),
+        tilt=by_row(tilt),
+        rate=None if rate is None else by_row(rate),
+    )
 
 
 def loss_term(name: str, log_density: jax.Array, terms: "LossTerms") -> None:

@@ -16,7 +16,7 @@ NO_RATE = (
 
 
 class LossTerms(NamedTuple):
-    """The arguments of `rqr.factor`, each in the shape of ``y``."""
+    """The arguments of `rqr.factor`. All but the coverage have the shape of ``y``."""
 
     y: Array
     root1: Array
@@ -27,7 +27,7 @@ class LossTerms(NamedTuple):
 
     def log_density(self) -> Array:
         rate = jnp.nan if self.rate is None else self.rate
-        return -rate * loss(self.y, self.root1, self.root2, self.coverage.ravel()[0], self.tilt)
+        return -rate * loss(self.y, self.root1, self.root2, self.coverage, self.tilt)
 
     def in_units(self, centre: ArrayLike, unit: float) -> "LossTerms":
         """For terms that are less a ``centre`` and in multiples of a ``unit``, the same in the response's own."""

@@ -6,7 +6,7 @@ import pytest
 from numpyro.distributions import Normal
 
 import rqr_jax as rqr
-from rqr_jax.inference import root_draws
+from rqr_jax.inference import row_summaries
 from rqr_jax.inference.root_draws import RootDraws
 from rqr_jax.inference.streaming import Stream
 from tests.support import clinic_visits, compilations, seasonal_series, short_runs, skewed_line
@@ -37,8 +37,8 @@ FITS = {
 def test_compiled_summaries_are_those_of_the_draws(name, monkeypatch):
     post, rows = FITS[name]()
     ends, prediction = post.endpoints(rows), post.predict_interval(rows)
-    monkeypatch.setattr(root_draws, "_VALUES_WORTH_COMPILING", 0)
-    monkeypatch.setattr(root_draws, "_STREAMED_ROWS", {"cpu": 64})
+    monkeypatch.setattr(row_summaries, "_VALUES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(row_summaries, "_STREAMED_ROWS", {"cpu": 64})
     with compilations() as programs:
         interval = post.interval(rows)
     assert programs
@@ -70,7 +70,7 @@ def test_bands_of_laws_that_are_far_from_normal_have_the_right_rank(credibility,
     draws = RootDraws.streaming(
         (1, 2, size // 2), len(laws), lambda _, rows: Stream(stored, values[..., rows], None, 0)
     )
-    monkeypatch.setattr(root_draws, "_VALUES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(row_summaries, "_VALUES_WORTH_COMPILING", 0)
     found = draws.summaries(credibility)
     for edge, level in [("low", (1 - credibility) / 2), ("high", (1 + credibility) / 2)]:
         *varying, constant, blank = found[f"lower_{edge}"][0]

@@ -10,7 +10,8 @@ from jax import Array
 from rqr_jax.core.arrays import Floats, Mask, NumpyOrJax
 from rqr_jax.core.loss import half_width_of, midpoint_of
 from rqr_jax.inference.prediction import RootMoments
-from rqr_jax.inference.root_draws import ENDS, Summaries, band_levels, even_chunks, fill_in_parallel
+from rqr_jax.inference.root_draws import ENDS
+from rqr_jax.inference.row_summaries import Place, Summaries, band_levels, even_chunks, fill_in_parallel
 from rqr_jax.inference.static.coordinates import Coordinates
 from rqr_jax.inference.streaming import Draws, Spread, band
 from rqr_jax.kernels.static.row_blocks import root_variances
@@ -105,7 +106,7 @@ def uncrossed_summaries(
     found = Summaries(ENDS, len(positions), len(X))
     may_cross = np.zeros((len(positions), len(X)), bool)
 
-    def summarize(place: tuple[int, slice]) -> None:
+    def summarize(place: Place) -> None:
         member, rows = place
         spread, may_cross[place] = jax.device_get(_spread_of_roots(by_member[member], columns[rows.start], levels))
         found.fill(place, spread, centre[rows])

@@ -15,7 +15,8 @@ from rqr_jax.inference.diagnostics import Checks, crossing_share, spread_over
 from rqr_jax.inference.pilot.line import as_design
 from rqr_jax.inference.posterior import Posterior
 from rqr_jax.inference.prediction import RootMoments
-from rqr_jax.inference.root_draws import ENDS, RootDraws, is_worth_compiling
+from rqr_jax.inference.root_draws import ENDS, RootDraws
+from rqr_jax.inference.row_summaries import is_worth_compiling
 from rqr_jax.inference.runner.chains import Chains, Descent
 from rqr_jax.inference.runner.draws import StaticDraws
 from rqr_jax.inference.static import sandwich

@@ -82,7 +82,7 @@ class BoundModel(NamedTuple):
         start = np.asarray(joined(survey.unconstrained))
         energy, loss = jax.device_get(_energy_and_loss(model, start))
         data = LossData.of(loss)
-        if not (np.isfinite(energy) and np.isfinite(loss.roots[:, ~np.isnan(data.counted_y)]).all()):
+        if not (np.isfinite(energy) and np.isfinite(loss.roots).all()):
             raise ValueError(
                 "The model's roots or its density are not finite at the start. Look for NaN in its arguments, or give "
                 "the sites other values with init=."

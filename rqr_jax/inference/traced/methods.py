@@ -19,6 +19,7 @@ from rqr_jax.kernels.traced.kernels import Density, traced_gibbs, traced_hmc, tr
 from rqr_jax.kernels.traced.model import TracedModel
 from rqr_jax.kernels.traced.states import TracedState, Whitening
 from rqr_jax.kernels.traced.structure import Blocks
+from rqr_jax.runtime.devices import platform
 from rqr_jax.runtime.kernel_arrays import on_device
 
 METHODS = ("auto", "hmc", "gibbs", "nuts")
@@ -26,6 +27,8 @@ _KERNELS: dict[str, Callable] = {"hmc": traced_hmc, "gibbs": traced_gibbs, "nuts
 # Vectors over the rows that a chain of a typical model holds at once. The model itself cannot be asked.
 _ROW_VECTORS = 30
 _NUTS_VECTORS = 50
+# Over all the chains that a CPU runs at once. Few chains also wait less for the longest trajectory among them.
+_CACHED_ROWS = 4096
 
 TracedChains = Chains[TracedDraws]
 
@@ -63,7 +66,10 @@ class TracedRun(NamedTuple):
     @property
     def _sampler(self) -> Sampler:
         options = (self.schedule.warmup,) if self.blocks is None else (self.schedule.warmup, self.blocks)
-        return Sampler(build=_KERNELS[self.method], record=_record, options=options, in_halves=True)
+        at_once = _CACHED_ROWS // (self.schedule.chains * len(self.targets.y)) if platform() == "cpu" else None
+        return Sampler(
+            build=_KERNELS[self.method], record=_record, options=options, in_halves=True, most_at_once=at_once
+        )
 
     def _inputs(self, members: Indices, whitening: Whitening) -> Inputs:
         dtype = self.schedule.dtype

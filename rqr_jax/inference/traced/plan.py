@@ -51,10 +51,10 @@ class TracedPlanner:
         rate = request.rate.given if rate_varies or not request.rate.is_auto else bound.loss.rate
         self._scale = None if rate is None else np.where(self._observed, rate, 1.0) ** -0.5
         self.pilot = self._fitted(self._observed, bound.start)
-        if not np.isfinite(self.pilot.roots[:, self._observed]).all():
+        if not np.isfinite(self.pilot.roots).all():
             raise ValueError("The pilot fit of this model overflowed. Give its sites starting values with init=.")
         self.reference_rate = self.pilot.rate if rate_varies and request.rate.is_auto else None
-        self.centre = np.nan_to_num(midpoint_of(self.pilot.roots))
+        self.centre = np.asarray(midpoint_of(self.pilot.roots))
         freedom = min(float(self.pilot.freedom[0]), MOST_FREEDOM * self._observed.sum())
         self.noise = self._noise(self.centre, self.pilot.scale, freedom)
 

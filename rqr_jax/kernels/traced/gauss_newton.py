@@ -14,13 +14,15 @@ from jax import Array
 
 from rqr_jax.core.arrays import BothRoots, PerRow, Scalar
 from rqr_jax.core.loss import both_roots, half_width_of, loss, midpoint_of
-from rqr_jax.kernels.traced.curvature import Curvature, Linearized, Normals, Vectors, is_dense, solution
+from rqr_jax.kernels.traced.curvature import Curvature, Linearized, Normals, Solution, Vectors, is_dense, solution
 from rqr_jax.kernels.traced.model import Position, TracedModel
 
+_FEWEST_STEPS = 4
 _MOST_STEPS = 80
 _DRAWS = {True: 16, False: 4}  # With the whole curvature, and with its diagonal.
 _PROBES = 16
-_SHARES = 12
+# Each step tries these shares of its move.
+_SHARES = (0.0, *(0.5**power for power in range(12)))
 _TOLERANCE = 0.01
 # A constrained site is sampled as a logarithm or a logit, whose deviation is a few units at most.
 _LEAST_BOUNDED_CURVATURE = 0.1
@@ -28,6 +30,7 @@ _LEAST_BOUNDED_CURVATURE = 0.1
 _LEAST_SCALE = 0.2
 # The squared coefficient of variation of a normal variate's size.
 _SIZE_VARIATION = math.pi / 2 - 1
+# As a share of the rows.
 MOST_FREEDOM = 0.8
 
 
@@ -66,7 +69,17 @@ class _Search(NamedTuple):
     fit: PilotFit
     spread: Vectors
     steps: Array
-    fall: Scalar
+    change: Scalar
+
+
+class _Regression(NamedTuple):
+    """A step fits the roots to those ``wanted``, with these ``weights``. ``losses`` are the rows' before it."""
+
+    scale: PerRow
+    sd: Scalar
+    weights: PerRow
+    wanted: BothRoots
+    losses: PerRow
 
 
 def _scale(rows: PilotRows, half_width: PerRow, freedom: Scalar) -> PerRow:
@@ -95,8 +108,7 @@ class _Problem:
         )
 
     def roots(self, position: Position) -> BothRoots:
-        """A row with no response may have no roots either."""
-        return jnp.where(self.rows.weights > 0, self.model.at(position).loss.roots, 0)
+        return self.model.at(position).loss.roots
 
     def prior_energy(self, position: Position, losses: PerRow) -> Scalar:
         """A rate that depends on the sites is held by the rows' ``losses``, as they stand."""
@@ -111,64 +123,83 @@ class _Problem:
         here, there = jax.vmap(jax.grad(lambda at: jnp.vdot(probe, self.roots(at))))(points)
         return jnp.abs(there - here) < _TOLERANCE * jnp.abs(here)
 
-    def step(self, search: _Search) -> _Search:
+    def regression(self, fit: PilotFit, roots: BothRoots) -> _Regression:
         rows = self.rows
-        fit = search.fit
-        roots, push = jax.linearize(self.roots, fit.position)
-        residuals = (rows.y - midpoint_of(roots)) / jnp.sqrt(1 - jnp.minimum(fit.freedom[0] / self.count, MOST_FREEDOM))
-        half_widths = jnp.nan_to_num(half_width_of(self.model.at(fit.position).loss.roots))
+        spare = 1 - jnp.minimum(fit.freedom[0] / self.count, MOST_FREEDOM)
+        residuals = (rows.y - midpoint_of(roots)) / jnp.sqrt(spare)
         # Half a step, since the scale and the fit that it weighs can chase each other.
-        scale = jnp.sqrt(fit.scale * _scale(rows, self.order * half_widths, fit.freedom[1]))
+        scale = jnp.sqrt(fit.scale * _scale(rows, self.order * half_width_of(roots), fit.freedom[1]))
         scale /= rows.mean(scale)
         spread_of_y = jnp.sqrt(rows.mean((rows.y - rows.mean(rows.y)) ** 2))
         least_sd = 100 * jnp.finfo(scale.dtype).eps * (jnp.abs(rows.y).max() + 1e-10)
         # Residuals larger than the responses' own spread come from a poor start, and would let the prior keep it.
         cap = jnp.minimum(spread_of_y / (jnp.sqrt(rows.mean(residuals**2)) + least_sd), 1)
         sd = jnp.maximum(cap * jnp.sqrt(rows.mean((residuals / scale) ** 2)), least_sd)
-        # Each root has half of the precision, which gives the midpoint all of it.
-        weights = rows.weights / (sd * scale) ** 2 / 2
         edge = jax.scipy.stats.norm.ppf((1 + rows.coverage) / 2)
-        wanted = both_roots(rows.y, self.order * edge * math.sqrt(math.pi / 2) * jnp.abs(residuals))
-        losses = loss(rows.y, roots[0], roots[1], rows.coverage)
-
-        def prior_energy(position: Position, spread: Vectors) -> Scalar:
-            points = jnp.concat([position + spread, position - spread])
-            return jnp.mean(jax.vmap(self.prior_energy, (0, None))(points, losses))
-
-        def energy(position: Position, spread: Vectors) -> Scalar:
-            return prior_energy(position, spread) + jnp.sum(weights * (self.roots(position) - wanted) ** 2) / 2
-
-        _, bend = jax.linearize(lambda at: jax.grad(prior_energy)(at, search.spread[:1]), fit.position)
-        linear = Linearized(push=push, bend=bend, weights=weights, floor=_LEAST_BOUNDED_CURVATURE * rows.is_bounded)
-        shifts = jnp.stack([both_roots(scale, 0 * scale), both_roots(0 * scale, self.order * scale)])
-        slope = jax.grad(prior_energy)(fit.position, search.spread) + linear.pull(weights * (roots - wanted))
-        vectors = jnp.concat([slope[None], jax.vmap(linear.pull)(weights * shifts)])
-        found = solution(linear, vectors, self.normals, has_paths=bool(self.model.blocks.paths))
-        draws = jnp.where(rows.is_bounded, jnp.clip(found.draws, -1, 1), found.draws)
-
-        # A group scale waits until the groups have left their common start.
-        move = jnp.where(found.reaches_roots | (search.steps > 1), found.solved[0], 0)
-        move = jnp.where(rows.is_bounded & ~found.reaches_roots, jnp.clip(move, -1, 1), move)
-        tried = fit.position - jnp.append(0, 0.5 ** jnp.arange(_SHARES))[:, None] * move
-        energies = jnp.nan_to_num(jax.lax.map(lambda at: energy(at, search.spread), tried), nan=jnp.inf)
-        # The first step only nudges the sites that the roots do not feel yet, which may be at a saddle.
-        nudged = fit.position + jnp.where(found.reaches_roots, 0, draws[0] / 2)
-        moved_roots = jax.vmap(push)(found.draws)
-        sides = jnp.stack([midpoint_of(moved_roots), half_width_of(moved_roots)])
-        beyond = jax.lax.map(lambda draw: energy(fit.position + draw, 0 * draw[None]), found.draws)
-        fitted = fit._replace(
-            position=jnp.where(search.steps == 0, nudged, tried[jnp.argmin(energies)]),
+        return _Regression(
             scale=scale,
             sd=sd,
+            weights=rows.weights / (sd * scale) ** 2 / 2,  # Half for each root gives the midpoint all of it.
+            wanted=jnp.asarray(both_roots(rows.y, self.order * edge * math.sqrt(math.pi / 2) * jnp.abs(residuals))),
+            losses=loss(rows.y, roots[0], roots[1], rows.coverage),
+        )
+
+    def mean_prior_energy(self, position: Position, spread: Vectors, regression: _Regression) -> Scalar:
+        points = jnp.concat([position + spread, position - spread])
+        return jnp.mean(jax.vmap(self.prior_energy, (0, None))(points, regression.losses))
+
+    def energy(self, position: Position, spread: Vectors, regression: _Regression) -> Scalar:
+        squares = regression.weights * (self.roots(position) - regression.wanted) ** 2
+        return self.mean_prior_energy(position, spread, regression) + jnp.sum(squares) / 2
+
+    def moved(self, search: _Search, regression: _Regression, found: Solution) -> tuple[Position, Scalar]:
+        """The best point along the Gauss–Newton step, and how far the energy falls there."""
+        # A group scale waits until the groups have left their common start.
+        move = jnp.where(found.reaches_roots | (search.steps > 1), found.solved[0], 0)
+        move = jnp.where(self.rows.is_bounded & ~found.reaches_roots, jnp.clip(move, -1, 1), move)
+        tried = search.fit.position - jnp.array(_SHARES)[:, None] * move
+        energies = jnp.nan_to_num(
+            jax.lax.map(lambda at: self.energy(at, search.spread, regression), tried), nan=jnp.inf
+        )
+        return tried[jnp.argmin(energies)], energies[0] - energies.min()
+
+    def roughness(self, position: Position, regression: _Regression, draws: Vectors) -> Scalar:
+        energies = jax.lax.map(lambda draw: self.energy(position + draw, 0 * draw[None], regression), draws)
+        return jnp.std(energies - jnp.sum(self.normals.by_site**2, axis=1) / 2)
+
+    def step(self, search: _Search) -> _Search:
+        fit = search.fit
+        roots, push = jax.linearize(self.roots, fit.position)
+        regression = self.regression(fit, roots)
+        scale = regression.scale
+        weights = regression.weights
+        prior_slope = partial(jax.grad(self.mean_prior_energy), regression=regression)
+        _, bend = jax.linearize(lambda at: prior_slope(at, search.spread[:1]), fit.position)
+        floor = _LEAST_BOUNDED_CURVATURE * self.rows.is_bounded
+        linear = Linearized(push=push, bend=bend, weights=weights, floor=floor)
+        slope = prior_slope(fit.position, search.spread) + linear.pull(weights * (roots - regression.wanted))
+        shifts = jnp.stack([both_roots(scale, 0 * scale), both_roots(0 * scale, self.order * scale)])
+        vectors = jnp.concat([slope[None], jax.vmap(linear.pull)(weights * shifts)])
+        found = solution(linear, vectors, self.normals, has_paths=bool(self.model.blocks.paths))
+
+        position, fall = self.moved(search, regression, found)
+        draws = jnp.where(self.rows.is_bounded, jnp.clip(found.draws, -1, 1), found.draws)
+        # The first step only nudges the sites that the roots do not feel yet, which may be at a saddle.
+        nudged = fit.position + jnp.where(found.reaches_roots, 0, draws[0] / 2)
+        drawn_roots = jax.vmap(push)(found.draws)
+        sides = jnp.stack([midpoint_of(drawn_roots), half_width_of(drawn_roots)])
+        fitted = fit._replace(
+            position=jnp.where(search.steps == 0, nudged, position),
+            scale=scale,
+            sd=regression.sd,
             freedom=2 * jnp.mean(sides**2 @ weights, axis=1),
             curvature=found.curvature._replace(of_roots=2 * found.curvature.of_roots),
             shifts=found.solved[1:],
-            roughness=jnp.std(beyond - jnp.sum(self.normals.by_site**2, axis=1) / 2),
+            roughness=self.roughness(fit.position, regression, found.draws),
         )
-        fall = (energies[0] - energies.min()) / (1 + fitted.freedom.sum() / 10) + jnp.abs(
-            jnp.log(sd * scale / (fit.sd * fit.scale))
-        ).max()
-        return _Search(fit=fitted, spread=draws * found.reaches_roots, steps=search.steps + 1, fall=fall)
+        rescaling = jnp.abs(jnp.log(regression.sd * scale / (fit.sd * fit.scale))).max()
+        change = fall / (1 + fitted.freedom.sum() / 10) + rescaling
+        return _Search(fit=fitted, spread=draws * found.reaches_roots, steps=search.steps + 1, change=change)
 
 
 def fit_pilot(model: TracedModel, rows: PilotRows, start: Position) -> PilotFit:
@@ -189,9 +220,9 @@ def fit_pilot(model: TracedModel, rows: PilotRows, start: Position) -> PilotFit:
     )
 
     def goes_on(search: _Search) -> Array:
-        return (search.steps < 4) | ((search.fall > _TOLERANCE) & (search.steps < _MOST_STEPS))
+        return (search.steps < _FEWEST_STEPS) | ((search.change > _TOLERANCE) & (search.steps < _MOST_STEPS))
 
-    first = _Search(fit=blank, spread=0 * problem.normals.by_site, steps=jnp.int32(0), fall=zeros(()))
+    first = _Search(fit=blank, spread=0 * problem.normals.by_site, steps=jnp.int32(0), change=zeros(()))
     end = jax.lax.while_loop(goes_on, problem.step, first)
     at_end = model.at(end.fit.position).loss
     return end.fit._replace(roots=at_end.roots, rate=at_end.rate, is_steady=problem.is_steady(end))

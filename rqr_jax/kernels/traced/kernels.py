@@ -37,9 +37,7 @@ class Density(NamedTuple):
         return target.with_rate_factor(reading.loss.rate / self.reference_rate)
 
     def energies(self, target: Target, reading: Reading) -> Array:
-        """A row with no response may have no roots either."""
-        roots = jnp.where(target.rate > 0, reading.loss.roots, 0)
-        return jnp.append(self.rated(target, reading).row_energies(*roots), reading.energy)
+        return jnp.append(self.rated(target, reading).row_energies(*reading.loss.roots), reading.energy)
 
     def at(self, z: Array) -> Reading:
         return self.model.at(self.whitening.position(z))
@@ -63,13 +61,14 @@ def traced_hmc(density: Density, target: Target, warmup: int) -> Kernel[TracedSt
         def energies(z: Array) -> Array:
             return jnp.concat([density.energies(target, density.at(z)), -((z - own.centre) ** 2) / 2])
 
-        def with_the_same_slopes(z: Array, step_size: Scalar) -> Scalar:
+        def stand_in(z: Array, step_size: Scalar) -> Scalar:
+            """Its gradient is the excess energy's, with the kinks spread."""
             reading = density.at(z)
-            roots = jnp.where(target.rate > 0, reading.loss.roots, 0)
+            roots = reading.loss.roots
             slopes = jax.lax.stop_gradient(root_slopes(target, roots, step_size * root_sd))
             return reading.energy + jnp.vdot(slopes, roots) - jnp.sum((z - own.centre) ** 2) / 2
 
-        excess = Excess(energies=energies, slopes=jax.grad(with_the_same_slopes))
+        excess = Excess(energies=energies, slopes=jax.grad(stand_in))
         z, acceptance = UnitGuide(own.centre).move(key, state.z, own.step_size, excess)
         age = own.age + 1
         step_size, tuning = tuned(own.step_size, own.tuning, acceptance, age, warmup)

@@ -51,11 +51,12 @@ class LossRows(NamedTuple):
 
     @classmethod
     def of(cls, terms: LossTerms, weights: Array) -> "LossRows":
-        flat = jax.tree.map(lambda values: jnp.broadcast_to(values, weights.shape).ravel(), terms)
+        by_row = terms._replace(coverage=jnp.zeros(()))
+        flat = jax.tree.map(lambda values: jnp.broadcast_to(values, weights.shape).ravel(), by_row)
         return cls(
             y=flat.y.astype(float),
             roots=jnp.stack([flat.root1, flat.root2]).astype(float),
-            coverage=flat.coverage[0],
+            coverage=terms.coverage.ravel()[0],  # A `scan` repeats it.
             tilt=flat.tilt,
             rate=flat.rate,
             weights=weights.ravel(),
