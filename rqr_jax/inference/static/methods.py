@@ -92,7 +92,7 @@ class StaticProblem(NamedTuple):
         return self.coordinates.take(members).standardized(self.X, self.targets.take(members))
 
     def _for_set_up(self, arrays: _Tree) -> _Tree:
-        return for_row_passes(arrays, self.targets.members * self.X.size, self.schedule.dtype)
+        return for_row_passes(arrays, self.targets.members, self.X.size, self.schedule.dtype)
 
     def _sampler(self, method: str, rows: RowBlocks, target: Target) -> tuple[Sampler, Inputs]:
         return every_row_sampler(method, rows, target, self.coordinates.shrinkage, self.schedule)

@@ -101,7 +101,7 @@ class StaticPosterior(Posterior):
         suited = [member for member, checks in enumerate(self.checks) if sandwich.suits(checks, misses)]
         if not suited:
             return adjusted
-        place = partial(for_row_passes, work=targets.members * self.X.size, dtype=schedule.dtype)
+        place = partial(for_row_passes, members=targets.members, design_size=self.X.size, dtype=schedule.dtype)
         with schedule.precision():
             rows, shared = place(coordinates.standardized(self.X, targets.take(np.array(suited[:1]))))
             # The members of a grid with one rate differ only in their tilts.
