@@ -93,7 +93,7 @@ def test_it_takes_vectorized_chains_traced_arguments_and_arviz():
     assert midpoints[1] - midpoints[0] > 0.2
     data = arviz.from_numpyro(mcmc)
     assert arviz.rhat(data).ends.max() < 1.03
-    assert "log_likelihood" not in data.groups()
+    assert not hasattr(data, "log_likelihood")
 
 
 def also_observed(roots, law):
