@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import jax
 import numpy as np
 
-from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
+from rqr_jax.core.arrays import Floats, Indices, Mask, NumpyOrJax, RowSelection
 from rqr_jax.core.checks import check_size
 from rqr_jax.inference.diagnostics import Checks, crossing_share, ordered, spread_over
 from rqr_jax.inference.posterior import Posterior
 from rqr_jax.inference.root_draws import RootDraws
 from rqr_jax.inference.runner.chains import Chains
 from rqr_jax.inference.runner.draws import TracedDraws
+from rqr_jax.inference.streaming import Stream
 from rqr_jax.inference.targets import Targets
 from rqr_jax.inference.traced.bound import BoundModel
 from rqr_jax.inference.traced.draws import ModelDraws
@@ -41,6 +42,10 @@ class Recorded(NamedTuple):
     roots: np.ndarray  # (member, chain, draw, 2, rows)
     sites: dict[str, np.ndarray]
     factor: str | None
+
+
+def _by_root(roots: NumpyOrJax, _: None) -> NumpyOrJax:
+    return roots.swapaxes(0, 1)
 
 
 def _new_arguments(args: tuple, kwargs: dict[str, object]) -> object:
@@ -84,10 +89,12 @@ class NumPyroPosterior(Posterior):
         if not isinstance(source := self.source, Recorded):
             return self._draws.roots()
 
-        def at(member: int, rows: RowSelection) -> Floats:
-            return source.roots[member][..., rows] + self.centre[rows]
+        def stream(member: int, rows: RowSelection) -> Stream:
+            roots = source.roots[member].reshape(-1, *source.roots.shape[-2:])[..., rows]
+            return Stream(function=_by_root, by_draw=roots, by_row=None, centre=self.centre[rows])
 
-        return RootDraws(shape=self.chains.shape, rows=len(self.centre), at=at)
+        # Summarized as they were before saving, so that the bands come out the same.
+        return RootDraws.streaming(self.chains.shape, len(self.centre), stream)._replace(computes_every_row=True)
 
     def endpoints(self, *args: object, adjust: bool = True, **kwargs: object) -> "xr.Dataset":  # type: ignore[override]
         """`Posterior.endpoints`, at the fitted rows or at new arguments of the model."""
