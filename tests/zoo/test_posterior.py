@@ -180,3 +180,14 @@ def test_many_groups_take_no_array_of_rows_by_groups():
     tracemalloc.stop()
     assert peak < 30_000 * 3000 * 8 / 4
     assert post.checks[0].coverage == pytest.approx(0.92, abs=0.04)
+
+
+@pytest.mark.parametrize("start", [0.96, 0.9])
+def test_a_response_that_switches_on_after_a_long_quiet_stretch_gets_an_interval_around_its_new_level(start):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=1000)
+    data = pd.DataFrame({"x": x, "y": np.where(x > start, 5 + rng.normal(size=1000), 0)})
+    quiet, (lower, upper) = rqr.Model("y ~ s(x)", data).sample().predict_interval({"x": [0.5, 0.98]})
+    assert np.abs(quiet).max() < 0.05
+    assert 1.5 < lower < 4
+    assert 6 < upper < 8.5

@@ -75,20 +75,24 @@ class PenalizedFit:
     """The posterior under Gaussian noise of these ``weights``, after some Fellner–Schall updates of the ``spreads``.
 
     Each penalty keeps at least about ``least_freedom`` degrees of freedom. The marginal likelihood alone often peaks
-    at a deviation of zero, under which a term's band, and a new group's allowance, would vanish.
+    at a deviation of zero, under which a term's band, and a new group's allowance, would vanish. If ``is_held``, the
+    spreads stay as they are.
 
     Attributes:
         freedom: the degrees of freedom of each dense column, and then of each block of groups.
         change: the most that the last update moved a log deviation.
     """
 
-    def __init__(self, design: Design, y: Floats, weights: Floats, spreads: Spreads, least_freedom: float) -> None:
+    def __init__(
+        self, design: Design, y: Floats, weights: Floats, spreads: Spreads, least_freedom: float, is_held: bool = False
+    ) -> None:
         self._design = design
         self._least_freedom = least_freedom
         self._data = gram(design.blocks, weights)
         self._information = moments(design.blocks, weights * y)
         self._solve(spreads)
-        for _ in range(_UPDATES):
+        self.change = 0.0
+        for _ in range(0 if is_held else _UPDATES):
             self._solve(self._updated())
 
     def _solve(self, spreads: Spreads) -> None:

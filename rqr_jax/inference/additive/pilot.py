@@ -22,6 +22,11 @@ _LEAST_RESIDUAL = 0.03
 _MOST_STANDARDIZED_RESIDUAL = 4.0
 # Beyond the fitted rows, the scale may pass their greatest by this factor, and stays above their least.
 _MOST_EXTRAPOLATION = 3.0
+# A scale gets a ceiling once this many rows pass the noisiest rows' own deviation by this factor.
+_ROWS_OVER_CEILING = 10
+_OVERSHOOT = 1.5
+# Past this multiple of the even fit's squared error, the mean keeps that fit's smoothing.
+_MOST_MISFIT = 2.0
 
 
 @storable("pilot-scale")
@@ -49,7 +54,7 @@ def _even_fit(design: Design, y: Floats, observed: Mask) -> tuple[Spreads, float
             break
         spreads = fit.spreads
         log_sd = found
-    return spreads, found
+    return fit.spreads, found
 
 
 def _scoring_steps(squares: Floats, logs: Floats, observed: Mask) -> Floats:
@@ -57,6 +62,18 @@ def _scoring_steps(squares: Floats, logs: Floats, observed: Mask) -> Floats:
     least = (_LEAST_RESIDUAL * np.exp(logs[observed]).mean()) ** 2
     standardized = np.maximum(squares + least, _LEAST_VARIANCE) * np.exp(-2 * logs)
     return (np.minimum(standardized, _MOST_STANDARDIZED_RESIDUAL**2) - 1) / 2
+
+
+def _log_ceiling(squares: Floats, logs: Floats) -> float:
+    """The log deviation that the noisiest rows really have, if their fitted ``logs`` overshoot it; else infinity.
+
+    A smooth log scale that climbs out of a quiet region cannot stop in time, and the likelihood hardly minds.
+    """
+    falling = np.argsort(-logs)
+    mean_squares = np.cumsum(squares[falling]) / np.arange(1, len(logs) + 1)
+    ceiling = np.log(mean_squares[_ROWS_OVER_CEILING - 1 :].max(initial=_LEAST_VARIANCE)) / 2
+    overshooting = np.count_nonzero(logs > ceiling + np.log(_OVERSHOOT))
+    return float(ceiling) if overshooting >= _ROWS_OVER_CEILING else np.inf
 
 
 class AdditivePilot:
@@ -74,31 +91,43 @@ class AdditivePilot:
         self.unit = residual_unit(float(np.sqrt(np.mean((y[observed] - self.level) ** 2))), y[observed])
         standardized = np.where(observed, (y - self.level) / self.unit, 0)
 
-        mean_spreads, log_sd = _even_fit(mean_design, standardized, observed)
+        even_spreads, log_sd = _even_fit(mean_design, standardized, observed)
+        mean_spreads = even_spreads
         scale_spreads = Spreads.first_guess(scale_design, _FIRST_GROUP_SD)
         logs = np.full(len(y), log_sd)
+        values = np.zeros(len(y))
+        ceiling = np.inf
+        is_held = False
         for _ in range(_MOST_STEPS):
-            mean = PenalizedFit(mean_design, standardized, observed * np.exp(-2 * logs), mean_spreads, _MEAN_FREEDOM)
-            mean_spreads = mean.spreads
+            precisions = observed * np.exp(-2 * logs)
+            mean = PenalizedFit(mean_design, standardized, precisions, mean_spreads, _MEAN_FREEDOM, is_held)
             residuals = standardized - mean_design.values(mean.coefficients)
-            rises = _scoring_steps(residuals**2 + mean.variances(), logs, observed)
+            # Quiet rows can flatten the whole mean, and leave the scale to pass off its rise elsewhere as noise.
+            is_held |= np.mean(residuals[observed] ** 2) > _MOST_MISFIT * np.exp(2 * log_sd)
+            mean_spreads = even_spreads if is_held else mean.spreads
+            squares = residuals**2 + mean.variances()
+            rises = _scoring_steps(squares, logs, observed)
             # Heavy tails make the steps less sure, and so shrink the scale's terms more.
             weight = 1 / max(float(np.mean(rises[observed] ** 2)), 0.5)
-            working = logs - log_sd + rises
+            # Rows above the ceiling say nothing of how far above it they are.
+            working = np.where(log_sd + values > ceiling, values, logs - log_sd + rises)
             scale = PenalizedFit(scale_design, working, weight * observed, scale_spreads, _SCALE_FREEDOM)
             scale_spreads = scale.spreads
             values = scale_design.values(scale.coefficients)
             new_logs = log_sd + np.clip(values, values[observed].min(), values[observed].max())
+            ceiling = _log_ceiling(squares[observed], new_logs[observed])
+            new_logs = np.minimum(new_logs, ceiling)
             change = np.abs(new_logs - logs)[observed].max()
             logs = new_logs
             if max(change, mean.change / 2) < _TOLERANCE:
                 break
 
+        values = np.minimum(values, ceiling - log_sd)
         self.mean_fit = mean
         self.scale_fit = scale
         shift = -float(np.log(np.exp(values[observed]).mean()))
         fitted_range = np.array([values[observed].min(), values[observed].max()]) + shift
-        bounds = fitted_range + np.array([0, np.log(_MOST_EXTRAPOLATION)])
+        bounds = fitted_range + np.array([0, np.log(_MOST_EXTRAPOLATION) if np.isinf(ceiling) else 0])
         self.log_scale = PilotScale(coefficients=scale.coefficients, shift=shift, bounds=bounds)
         self.scale = self.log_scale.of(values)
         self.centre = self.level + self.unit * mean_design.values(mean.coefficients)
