@@ -3,8 +3,9 @@
 import re
 import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,8 @@ FEWEST_LEVEL_ROWS = 5
 MOST_LEVELS = 100
 MISSING_LEVEL = "(missing)"
 _MOST_CODES = 20
+# Up to this many cells are quicker to look up one by one than to factorize.
+_FEW_CELLS = 16
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATE_KINDS = {"datetime64", "datetime", "date"}
@@ -72,7 +75,7 @@ def _loosely(label: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", label.strip().casefold().replace("’", "'"))
 
 
-def _checksums(values: Iterable[str]) -> np.ndarray:
+def checksums(values: Iterable[str]) -> np.ndarray:
     """These are stored, so this function and `_loosely` are part of the saved format."""
     return np.array([zlib.crc32(_loosely(value).encode(errors="replace")) for value in values], np.uint32)
 
@@ -80,6 +83,14 @@ def _checksums(values: Iterable[str]) -> np.ndarray:
 def labels(column: pd.Series) -> pd.Categorical:
     codes, values = pd.factorize(column)
     return pd.Categorical([*map(_label, values), MISSING_LEVEL]).take(codes)
+
+
+def matched_labels(column: pd.Series, known: Collection[str]) -> pd.Categorical:
+    """A value is taken for a ``known`` label that differs only in case, spaces or leading zeros."""
+    values = labels(column)
+    near = {_loosely(label): label for label in known}
+    names = [value if value in known else near.get(_loosely(value), value) for value in values.categories]
+    return pd.Categorical(names).take(values.codes)
 
 
 @storable("number-column")
@@ -129,21 +140,15 @@ class NumberColumn:
             return as_days(self.name, column, self.day_first)
         return as_numbers(self.name, column, self.decimal_mark)
 
-    def encode(self, column: pd.Series) -> Floats:
-        values = self.readable(column)
-        gaps = np.isnan(values)
+    def warn_if_unusual(self, column: pd.Series, values: Floats) -> None:
         least, greatest = self.usual_range
         if len(far := np.flatnonzero((values < least) | (values > greatest))):
             _warn(
                 f"Column {self.name!r} is far outside its fitted range in {len(far):,} row(s), such as "
                 f"{column.iloc[far[0]]}. Check its units: those rows' intervals cannot be trusted."
             )
-        if gaps.any() and not self.had_gaps:
-            _warn(
-                f"Column {self.name!r} is missing in {gaps.sum():,} row(s) and never was in the fit. Its "
-                "median is used, and those rows' intervals may be too narrow."
-            )
-        return np.column_stack([np.where(gaps, self.median, values), gaps])[:, : 1 + self.flags_gaps]
+        if (gaps := np.isnan(values).sum()) and not self.had_gaps:
+            _warn(f"Column {self.name!r} is missing in {gaps:,} row(s) and never was in the fit. Its median is used.")
 
 
 @storable("category-column")
@@ -168,7 +173,7 @@ class CategoryColumn:
         if not common.index.drop(MISSING_LEVEL, errors="ignore").size:
             _warn(f"Column {name!r} is not used: none of its values recurs in {FEWEST_LEVEL_ROWS} fitted rows.")
             return cls.unused(name)
-        seen = np.unique(_checksums(values.unique()))
+        seen = np.unique(checksums(values.unique()))
         return cls(name=name, levels=tuple(common.index), shares=common.to_numpy() / common.sum(), seen=seen)
 
     @property
@@ -180,19 +185,23 @@ class CategoryColumn:
         return [f"{self.name}={level}" for level in self.levels]
 
     def readable(self, column: pd.Series) -> pd.Categorical:
-        """A value is taken for a level that differs only in case, spaces or leading zeros."""
-        values = labels(column)
-        near = {_loosely(level): level for level in self.levels}
-        names = [value if value in self.levels else near.get(_loosely(value), value) for value in values.categories]
-        return pd.Categorical(names).take(values.codes)
+        return matched_labels(column, self.levels)
 
-    def encode(self, column: pd.Series) -> Floats:
+    @cached_property
+    def _places(self) -> dict[object, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
+    def places(self, column: pd.Series) -> Indices:
+        """Each row's place among the levels, or −1."""
+        if len(column) <= _FEW_CELLS:
+            places = [self._places.get(cell if isinstance(cell, str) else None, -1) for cell in column.tolist()]
+            if -1 not in places:
+                return np.array(places, int)
         values = self.readable(column)
         present = np.asarray(values.unique())
-        if new := sorted(present[~np.isin(_checksums(present), self.seen)]):
+        if new := sorted(present[~np.isin(checksums(present), self.seen)]):
             _warn(f"Column {self.name!r} has {len(new):,} new category value(s), such as {new[0]!r}, taken as average.")
-        codes = values.set_categories(self.levels).codes[:, None]
-        return np.where(codes >= 0, (codes == np.arange(len(self.levels))) - self.shares, 0.0)
+        return np.asarray(values.set_categories(self.levels).codes)
 
 
 def _written_kind(column: pd.Series) -> str | None:
@@ -210,11 +219,23 @@ def _written_kind(column: pd.Series) -> str | None:
     return "numbers" if cells.share_read(numbers) >= (0.5 if is_varied else 0.9) else None
 
 
+def has_id_name(name: str) -> bool:
+    return bool(re.search(_ID_NAME, name))
+
+
+def is_whole(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" and not (column % 1).any()
+
+
 def _is_id(name: str, column: pd.Series) -> bool:
     """Rows are often numbered in the response's order, which a model would learn and new rows would not follow."""
-    return bool(
-        re.search(_ID_NAME, name) and column.dtype.kind in "iuf" and column.is_unique and not (column % 1).any()
-    )
+    return has_id_name(name) and is_whole(column) and column.is_unique
+
+
+def holds_dates(column: pd.Series) -> bool:
+    if _is_text(column):
+        return _written_kind(column) == "dates"
+    return pd.api.types.infer_dtype(column) in _DATE_KINDS
 
 
 def fit_column(name: str, column: pd.Series, learning: Indices) -> NumberColumn | CategoryColumn:

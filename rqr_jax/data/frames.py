@@ -1,6 +1,7 @@
 """Arrays, pandas and polars, brought to one form: a pandas frame with text column names."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -14,21 +15,35 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import as_response, warn_if_reordered
 from rqr_jax.data.columns import as_numbers
 
-TableLike: TypeAlias = pd.DataFrame | IntoDataFrame | ArrayLike
+TableLike: TypeAlias = pd.DataFrame | IntoDataFrame | ArrayLike | Mapping[str, object] | Sequence[Mapping[str, object]]
+
+
+def _from_columns(columns: Mapping[str, object]) -> pd.DataFrame:
+    """A dict of single values is one row."""
+    lengths = {name: len(values) for name, values in columns.items() if pd.api.types.is_list_like(values)}  # type: ignore[arg-type]
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns of X must be equally long; got the lengths {lengths}.")
+    return pd.DataFrame(dict(columns) if lengths else [columns])
 
 
 def as_frame(X: TableLike) -> tuple[pd.DataFrame, bool]:
     """The table, and whether its columns came with names."""
-    if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
+    if isinstance(X, Mapping):
+        X = _from_columns(X)
+    elif isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+        X = pd.DataFrame(X)
+    elif not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
         X = nw.from_native(X, eager_only=True).to_pandas()
     if not isinstance(X, pd.DataFrame):
         rows = np.array(X, dtype=object) if isinstance(X, list) else X
         X = pd.DataFrame(check_array(rows, dtype=None, ensure_all_finite=False, ensure_min_samples=0))
     named = not isinstance(X.columns, pd.RangeIndex)
-    names = [str(name) if named else f"x{name}" for name in X.columns]
+    given = X.columns.tolist()
+    names = [str(name) if named else f"x{name}" for name in given]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename one.")
-    return X.set_axis(names, axis=1).infer_objects(), named
+    table = X if names == given else X.set_axis(names, axis=1)
+    return table.infer_objects() if any(kind == np.object_ for kind in set(table.dtypes)) else table, named
 
 
 def as_table(X: TableLike) -> pd.DataFrame:

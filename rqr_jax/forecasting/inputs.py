@@ -119,7 +119,7 @@ class Layout:
         if self.encoder is None:
             return np.zeros((rows, 0))
         table, named = as_frame(_two_dimensional(X))
-        design = self.encoder.transform(self.encoder.matched(table, named)).to_numpy()[:, 1:]
+        design = self.encoder.encode(self.encoder.matched(table, named)).X[:, 1:]
         if len(design) != rows:
             raise ValueError(f"X has {len(design)} rows and the series has {rows}; they must match.")
         return design

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from rqr_jax.calibration.conformal import Calibration, fewest_rows
-from rqr_jax.core.arrays import Floats, Mask
+from rqr_jax.calibration.conformal import Shares, fewest_rows
+from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.core.checks import FitWarning, as_finite
 from rqr_jax.core.loss import of_other_root, smoothed_loss, smoothed_slopes
 from rqr_jax.data.encoding import Encoder
@@ -31,9 +31,12 @@ class PeerRows(NamedTuple):
     y: Floats
 
     @classmethod
-    def sampled(cls, table: pd.DataFrame, y: Floats, is_usable: Mask, encoder: Encoder) -> Self:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(is_usable))[:MOST_ROWS]
-        return cls(X=encoder.transform(table.iloc[rows]).to_numpy(), y=y[rows])
+    def sampled(cls, table: pd.DataFrame, y: Floats, clusters: Indices, encoder: Encoder) -> Self:
+        """Each cluster's rows stay side by side, so that the conformal peers' split keeps them together too."""
+        rng = np.random.default_rng(0)
+        rows = rng.permutation(len(y))[:MOST_ROWS]
+        rows = rows[np.argsort(rng.random(clusters.max() + 1)[clusters[rows]])]
+        return cls(X=encoder.encode(table.iloc[rows]).X, y=y[rows])
 
 
 def _rqr(X: Floats, y: Floats, coverage: float) -> Floats:
@@ -110,6 +113,6 @@ def peer_intervals(rows: PeerRows, new: Floats, coverage: float, penalty: float)
         for name, both in {"conformal pinball": pair, "split conformal": np.stack([mean, mean])}.items():
             lower, upper = both @ X[:count].T
             scores = np.maximum(lower - y[:count], y[:count] - upper)
-            margin = Calibration.fit(scores - scores.min(), coverage).above + scores.min()
+            margin = Shares.of(np.ones(count)).rank_statistic(scores, coverage)
             ends[name] = both @ new.T + np.array([[-margin], [margin]])
     return {name: units.back(pair) for name, pair in ends.items()}

@@ -7,8 +7,7 @@ from functools import cache
 from typing import TypeVar
 
 import jax
-import numpy as np
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _WORK_WORTH_THREADS = 10**9
 _MOST_THREADS = 8
@@ -52,11 +51,3 @@ def on_every_core(work: Callable[[_Part], _Result], parts: list[_Part]) -> list[
 
         with thread_pool(min(cpu_count(), _MOST_THREADS)) as pool:
             return list(pool.map(work, parts))
-
-
-def one_core_spared() -> AbstractContextManager[object]:
-    """OpenMP's threads wait for each other at every tree node, so one that shares its core stalls them all."""
-    import sklearn.ensemble  # noqa: F401  Only a library that is loaded can be limited.
-    from joblib import cpu_count
-
-    return threadpool_limits(int(np.clip(cpu_count(only_physical_cores=True) - 1, 1, _MOST_THREADS)))

@@ -1,55 +1,106 @@
-"""How the rows are divided, so that none both shapes an interval and calibrates it."""
+"""How the rows are divided, so that none both shapes an interval and calibrates it, and clusters stay whole."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rqr_jax.calibration import conformal
-from rqr_jax.core.arrays import Indices, Mask
+from rqr_jax.calibration.conformal import Tails, TooFewRowsError
+from rqr_jax.core.arrays import Floats, Indices
+from rqr_jax.tabular.settings import TableSettings
 
-FOLDS = 5
+FOLDS = 4
 FEWEST_LEARNING_ROWS = 6
-# Learned features gain more from each row than linear ones do, and below this many rows they spare none.
-CROSS_BELOW_ROWS = 4000
-# The shares of the rows that calibrate, and how many are enough for learned features.
+# The shares of the rows that calibrate. Learned features gain more from each row than linear ones do.
 _LINEAR_SHARE = 0.25
 _LEARNED_SHARE = 0.15
 _ENOUGH_ROWS = 3000
+_HARMLESS_EXCESS = 0.002
+# A response that this share of the rows have is an atom.
+_ATOM_SHARE = 0.05
 
 
 class Division(NamedTuple):
-    """Row numbers, and each learning row's fold."""
+    """Row numbers in a random order, and each learning row's fold."""
 
     learning: Indices
     fold: Indices
     calibrating: Indices
 
 
-def fewest_rows(coverage: float, calibrate: bool, each_side: bool) -> int:
-    return FEWEST_LEARNING_ROWS + (conformal.fewest_rows(coverage, each_side) if calibrate else 0)
+def fewest_rows(coverage: float, tails: Tails, calibrate: bool) -> int:
+    return FEWEST_LEARNING_ROWS + (conformal.fewest_rows(coverage, tails) if calibrate else 0)
 
 
-def calibration_mode(calibrate: bool | str, rows: int, is_learned: bool) -> str:
-    """One of "split", "cross" and "none"."""
-    if isinstance(calibrate, str):
-        return calibrate
-    return "none" if not calibrate else "cross" if is_learned and rows < CROSS_BELOW_ROWS else "split"
+def calibration_mode(calibrate: bool | str, y: Floats) -> str:
+    """One of "split", "cross" and "none".
+
+    Cross-calibration scores other models than the one that predicts. If an end sits on an atom, that small shift loses
+    the whole atom, so tied responses are always split.
+    """
+    if calibrate == "cross" and pd.Series(y).value_counts().max() < max(_ATOM_SHARE * len(y), 3):
+        return "cross"
+    return "split" if calibrate else "none"
+
+
+def _calibrating_count(clusters: int, settings: TableSettings, is_learned: bool) -> int:
+    """About the usual share. A nearby count is taken if the conformal rank then needs less rounding up."""
+    fewest = conformal.fewest_rows(max(settings.coverages), settings.tails)
+    count = math.floor(_LINEAR_SHARE * clusters)
+    if is_learned:
+        count = min(math.floor(_LEARNED_SHARE * clusters), max(_ENOUGH_ROWS, clusters // 20))
+    # With the fewest, the one worst score sets every width.
+    steady = 2 * fewest + 1
+    count = max(count, steady if clusters >= 3 * steady else fewest)
+
+    def cost(rows: int) -> tuple[float, int]:
+        excess = max(conformal.excess_coverage(rows, coverage, settings.tails) for coverage in settings.coverages)
+        return max(excess, _HARMLESS_EXCESS), abs(rows - count)
+
+    reach = min(count // 3, 50)
+    return min(range(max(count - reach, fewest), min(count + reach, clusters - FEWEST_LEARNING_ROWS) + 1), key=cost)
+
+
+def _calibrating_clusters(groups: Indices, settings: TableSettings, is_learned: bool) -> Indices:
+    """The first ones; and more from any group that has too few among those, but enough to spare."""
+    count = _calibrating_count(len(groups), settings, is_learned)
+    fewest = conformal.fewest_rows(max(settings.coverages), settings.tails)
+    by_group = pd.Series(groups).groupby(groups)
+    is_needed = (by_group.cumcount() < fewest) & (by_group.transform("size") >= 2 * fewest + FEWEST_LEARNING_ROWS)
+    return np.flatnonzero((np.arange(len(groups)) < count) | is_needed)
 
 
 def divide(
-    usable: Mask, coverage: float, mode: str, each_side: bool, is_learned: bool, rng: np.random.RandomState
+    clusters: Indices,
+    settings: TableSettings,
+    mode: str,
+    is_learned: bool,
+    rng: np.random.RandomState,
+    groups: Indices | None = None,
+    times: Floats | None = None,
 ) -> Division:
-    """At random, so that sorted rows do no harm."""
-    rows = rng.permutation(np.flatnonzero(usable))
-    needed = fewest_rows(coverage, mode != "none", each_side)
-    if len(rows) < needed:
-        raise ValueError(
+    """At random, so that sorted rows do no harm. With ``times``, each fold is one stretch of time."""
+    coverage = max(settings.coverages)
+    rows = rng.permutation(len(clusters))
+    _, firsts, codes = np.unique(clusters, return_index=True, return_inverse=True)
+    # A large cluster must not come early more often than a small one.
+    order = rows if len(firsts) == len(rows) else rng.permutation(len(firsts))
+    needed = fewest_rows(coverage, settings.tails, mode != "none")
+    if len(order) < needed:
+        raise TooFewRowsError(
             f"Too few rows: coverage {coverage:g} needs at least {needed} rows with a response, "
-            f"{FEWEST_LEARNING_ROWS} to fit and the rest to calibrate; got {len(rows)} sample(s)."
+            f"{FEWEST_LEARNING_ROWS} to fit and the rest to calibrate; got {len(rows)} sample(s)"
+            + (f" in {len(order)} clusters, each of which counts as one row." if len(order) < len(rows) else ".")
         )
-    count = math.floor(_LINEAR_SHARE * len(rows))
-    if is_learned:
-        count = min(math.floor(_LEARNED_SHARE * len(rows)), max(_ENOUGH_ROWS, len(rows) // 20))
-    count = max(needed - FEWEST_LEARNING_ROWS, count) if mode == "split" else 0
-    return Division(learning=rows[count:], fold=np.arange(len(rows) - count) % FOLDS, calibrating=rows[:count])
+    if mode == "split":
+        cluster_groups = np.zeros(len(order), int) if groups is None else groups[firsts[order]]
+        order = np.delete(order, _calibrating_clusters(cluster_groups, settings, is_learned))
+    folds = np.full(len(firsts), -1)
+    if times is None:
+        folds[order] = np.arange(len(order)) % FOLDS
+    else:
+        folds[order[np.argsort(times[firsts[order]], kind="stable")]] = np.arange(len(order)) * FOLDS // len(order)
+    fold = folds[codes[rows]]
+    return Division(learning=rows[fold >= 0], fold=fold[fold >= 0], calibrating=rows[fold < 0])

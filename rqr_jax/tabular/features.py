@@ -1,5 +1,6 @@
 """From a table to what the readout sees: a few frozen columns, and a centre and a scale for each row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,20 +10,21 @@ import pandas as pd
 from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.data.scaling import LogScale, ResponseScale, Standardization
 from rqr_jax.storage.records import storable
-from rqr_jax.tabular.learners.own import OwnModel
+from rqr_jax.tabular.learners.own import Given, Own
 
 
 class Features(NamedTuple):
-    """The roots are linear in ``design`` for the residual ``(y − centre)/scale``, with ``y`` on any ``log`` scale."""
+    """The roots are linear in ``X`` for the residual ``(y − centre)/scale``, with ``y`` on any ``log`` scale."""
 
-    design: pd.DataFrame
+    X: Floats
+    names: Sequence[str]
     centre: Floats
     scale: Floats
     log: LogScale | None = None
 
     @property
-    def X(self) -> Floats:
-        return self.design.to_numpy()
+    def design(self) -> pd.DataFrame:
+        return pd.DataFrame(self.X, columns=self.names)
 
     @property
     def _response_scale(self) -> ResponseScale:
@@ -35,7 +37,7 @@ class Features(NamedTuple):
         return self._response_scale.back(residuals)
 
     def take(self, rows: RowSelection) -> Self:
-        return self._replace(design=self.design.iloc[rows], centre=self.centre[rows], scale=self.scale[rows])
+        return self._replace(X=self.X[rows], centre=self.centre[rows], scale=self.scale[rows])
 
 
 @storable("linear-features")
@@ -43,10 +45,12 @@ class Features(NamedTuple):
 class LinearFeatures:
     """The encoded columns themselves, or a user's transformer's."""
 
-    transformer: OwnModel | None = None
+    transformer: Own | None = None
 
-    def __call__(self, table: pd.DataFrame, design: pd.DataFrame) -> Features:
+    def __call__(self, given: Given) -> Features:
+        X = given.X
+        names = given.names
         if self.transformer is not None:
-            design = pd.DataFrame(self.transformer(table, design)).add_prefix("feature ")
-            design.insert(0, "intercept", 1.0)
-        return Features(design=design, centre=np.zeros(len(design)), scale=np.ones(len(design)))
+            X = np.column_stack([np.ones(len(X)), self.transformer(given)])
+            names = ["intercept", *(f"feature {column}" for column in range(X.shape[1] - 1))]
+        return Features(X=X, names=names, centre=np.zeros(len(X)), scale=np.ones(len(X)))

@@ -1,94 +1,137 @@
-"""Fit a table: prepare its features, then fit and calibrate a readout for each coverage."""
+"""Fit one model to a table: prepare its features, fit a readout for each coverage, and calibrate them."""
 
-import warnings
-from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from rqr_jax.calibration.conformal import Calibration, Intervals
-from rqr_jax.core.arrays import Floats
-from rqr_jax.core.checks import FitWarning
+from rqr_jax.core.arrays import Indices
 from rqr_jax.inference.pilot.line import Pilot
-from rqr_jax.runtime.threads import blas_threads_for
+from rqr_jax.tabular.calibrating import calibrated, scores_of
 from rqr_jax.tabular.ensemble.model import Ensemble
 from rqr_jax.tabular.features import LinearFeatures
-from rqr_jax.tabular.model import Level, TableModel, rows_by_group
-from rqr_jax.tabular.preparation import Prepared, TrainingTable, prepare
+from rqr_jax.tabular.ignorance.extrapolation import Extrapolation
+from rqr_jax.tabular.ignorance.probe import Probe
+from rqr_jax.tabular.ignorance.unknown_values import UnknownValues
+from rqr_jax.tabular.level import Level
+from rqr_jax.tabular.model import RowCounts, TableModel
+from rqr_jax.tabular.preparation import Prepared, TrainingTable
 from rqr_jax.tabular.readout.fitting import Readout, fit_readout
 from rqr_jax.tabular.readout.problem import ReadoutProblem
 from rqr_jax.tabular.settings import TableSettings
+from rqr_jax.tabular.subjects import places_among, subject_keys
 from rqr_jax.tabular.support import Support
 
-_MOST_READOUT_ROWS = 100_000
+_MOST_READOUT_ROWS = 30_000
 _MOST_TRIMMING_ROWS = 5000
 
 
-def calibrated(
-    prepared: Prepared, readout: Readout, out_of_fold: Intervals | None, coverage: float, each_side: bool
-) -> Level:
-    """On the unseen rows, and on the learning rows too if they have ``out_of_fold`` intervals."""
-    if prepared.mode == "none":
-        return Level(readout=readout, calibration=Calibration(below=1.0, above=1.0), by_group={})
-    unseen = prepared.unseen
-    scores = readout.intervals(unseen.features.X).scores(unseen.residuals)
-    weights = unseen.weights
-    groups = unseen.groups
-    if out_of_fold is not None:
-        scores = np.concatenate([scores, out_of_fold.scores(prepared.learning.residuals)])
-        weights = np.concatenate([weights, prepared.learning.weights])
-        groups = np.concatenate([groups, prepared.learning.groups])
-    by_group = {}
-    if groups.dtype == object:
-        for name, rows in rows_by_group(groups).items():
-            with suppress(ValueError):  # Too few rows.
-                by_group[name] = Calibration.fit(scores[rows], coverage, each_side, weights[rows])
-    return Level(readout=readout, calibration=Calibration.fit(scores, coverage, each_side, weights), by_group=by_group)
+class FittedReadout(NamedTuple):
+    """For cross-calibration, with each learning row's interval from the other folds."""
+
+    readout: Readout
+    out_of_fold: Intervals | None
 
 
-def fit_level(prepared: Prepared, coverage: float, tilt: float | str) -> Level:
+def fit_readouts(prepared: Prepared, settings: TableSettings, may_sample: bool = True) -> list[FittedReadout]:
+    """An ensemble's six columns are known so well that their mode will do, unless the roots are the whole result."""
     is_ensemble = isinstance(prepared.features, Ensemble)
-    problem = ReadoutProblem(rows=prepared.learning, coverage=coverage, tilt=tilt, seed=prepared.seed)
+    tilt = settings.readout_tilt
+    rows = prepared.rows
     if is_ensemble and prepared.mode != "cross":
-        problem = problem.take(np.arange(min(len(problem.rows.y), _MOST_READOUT_ROWS)))
-    readout, out_of_fold = fit_readout(
-        problem, allows_band=is_ensemble and tilt == "shortest", cross_calibrates=prepared.mode == "cross"
+        rows = rows.take(slice(_MOST_READOUT_ROWS))
+    return [
+        FittedReadout(
+            *fit_readout(
+                ReadoutProblem(rows=rows, coverage=settings.readout_coverage(coverage), tilt=tilt, seed=prepared.seed),
+                allows_band=is_ensemble and tilt == "shortest",
+                samples=may_sample and not (is_ensemble and isinstance(tilt, str) and prepared.mode != "none"),
+                cross_calibrates=prepared.mode == "cross",
+            )
+        )
+        for coverage in settings.coverages
+    ]
+
+
+def _support(prepared: Prepared, readouts: list[Readout], settings: TableSettings) -> Support:
+    if settings.readout_tilt != "shortest":
+        return Support()
+    some = prepared.rows.features.take(slice(_MOST_TRIMMING_ROWS))
+    ends = [some.responses(Calibration(below=1.0, above=1.0).apply(readout.intervals(some.X))) for readout in readouts]
+    return Support.of(prepared.rows.y, *np.hstack(ends))
+
+
+def _uncalibrated(
+    prepared: Prepared, readouts: list[Readout], settings: TableSettings, identifier: str | None, drifts: bool
+) -> TableModel:
+    """Everything that the learning rows decide. A time that ``drifts`` has its own allowance."""
+    rows = prepared.rows
+    probe = Probe(encoder=prepared.encoder, features=prepared.features, learning=prepared.given)
+    unknown = UnknownValues.probed(probe, prepared.encoded.unknown, skipped=identifier)
+    raw = Calibration(
+        below=np.inf if settings.side == "upper" else 1.0, above=np.inf if settings.side == "lower" else 1.0
     )
-    return calibrated(prepared, readout, out_of_fold, coverage, each_side=tilt == "equal-tailed")
-
-
-def _warn_of_small_groups(prepared: Prepared, levels: list[Level]) -> None:
-    earned = set.intersection(*(set(level.by_group) for level in levels))
-    if small := sorted({*prepared.learning.groups, *prepared.unseen.groups} - earned):
-        message = f"{len(small):,} group(s), such as {small[0]!r}, have too few rows for a calibration of their own"
-        warnings.warn(f"{message}. They get the overall one, which guarantees them nothing.", FitWarning, stacklevel=5)
-
-
-def finish(prepared: Prepared, levels: list[Level], y: Floats, settings: TableSettings) -> TableModel:
-    """``y`` is every usable response."""
-    rows = prepared.learning
-    support = Support()
-    if settings.tilt == "shortest":
-        some = rows.take(slice(_MOST_TRIMMING_ROWS))
-        support = Support.of(y, *np.hstack([level.ends(some.features, some.groups) for level in levels]))
+    levels = tuple(
+        Level(
+            readout=readout,
+            calibration=raw,
+            by_group={},
+            unknown_allowance=unknown.allowances(readout, rows, settings.readout_coverage(coverage)),
+            drift=0.0,
+        )
+        for readout, coverage in zip(readouts, settings.coverages, strict=True)
+    )
     mean_coefficients = None
     if isinstance(prepared.features, LinearFeatures):
         mean_coefficients = Pilot(rows.features.X, rows.y, max(settings.coverages), rows.weights).prior_mean
-    if settings.groups is not None and prepared.mode != "none":
-        _warn_of_small_groups(prepared, levels)
     return TableModel(
         settings=settings,
         encoder=prepared.encoder,
         features=prepared.features,
         mean_coefficients=mean_coefficients,
-        levels=tuple(levels),
-        support=support,
+        levels=levels,
+        support=_support(prepared, readouts, settings),
+        extrapolation=Extrapolation.probed(probe, readouts[0], skipped=prepared.time_place if drifts else None),
+        timeline=None,
+        identifier=identifier,
+        known_subjects=None,
         mode=prepared.mode,
-        row_counts=prepared.row_counts,
+        row_counts=RowCounts(fitted=len(rows.y), calibrating=0, wild=prepared.wild, missing=0),
+        fitted_rows=None,
     )
 
 
-def fit_table(data: TrainingTable, settings: TableSettings, rng: np.random.RandomState) -> TableModel:
-    with blas_threads_for(data.table.size * data.table.shape[1]):
-        prepared = prepare(data, settings, rng)
-        levels = [fit_level(prepared, coverage, settings.tilt) for coverage in settings.coverages]
-        return finish(prepared, levels, data.y[data.is_usable], settings)
+def learned_subjects(prepared: Prepared, identifier: str) -> Indices:
+    return np.unique(subject_keys(prepared.given.table[identifier]))
+
+
+def served_rows(prepared: Prepared, data: TrainingTable) -> Indices:
+    """The rows that this model would predict: those of known subjects, or of new ones, or all."""
+    identifier = data.dependence.identifier
+    if identifier is None:
+        return np.arange(len(data.y))
+    is_known = places_among(learned_subjects(prepared, identifier), subject_keys(data.table[identifier])) >= 0
+    return np.flatnonzero(is_known == data.for_known)
+
+
+def finish(
+    prepared: Prepared,
+    readouts: list[FittedReadout],
+    data: TrainingTable,
+    settings: TableSettings,
+    drifts: bool = False,
+) -> TableModel:
+    model = _uncalibrated(prepared, [each.readout for each in readouts], settings, data.dependence.identifier, drifts)
+    if prepared.mode == "none":
+        return model
+    unseen = prepared.unseen
+    if prepared.mode == "split":
+        unseen = unseen[served_rows(prepared, data.take(unseen))]
+        return calibrated(model, data.take(unseen), scores_of(model, data.take(unseen)))
+    rows = model.read(prepared.encoded, prepared.rows.features)
+    out_of_fold = [
+        level.family(rows, model.support, each.out_of_fold).scores(prepared.rows.y, settings.tails)
+        for level, each in zip(model.levels, readouts, strict=True)
+    ]
+    scores = np.concatenate([scores_of(model, data.take(unseen)), out_of_fold], axis=-1)
+    return calibrated(model, data.take(np.r_[unseen, prepared.learning]), scores)

@@ -38,7 +38,7 @@ class _OldRegressor(IntervalRegressor):
         state = {name: value for name, value in state.items() if name != "posterior_"}
         if "fitted_" in state:
             state["fitted_"] = decode(upgrade(_version_1_tree(state["fitted_"]), version=1))
-        self.__dict__.update(state)
+        self.__dict__.update(state, clusters=None, time=None, side="both")
         self.__class__ = IntervalRegressor  # type: ignore[assignment]
 
 

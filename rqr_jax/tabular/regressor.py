@@ -1,12 +1,14 @@
 """Calibrated prediction intervals for tables, as a scikit-learn estimator."""
 
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from dataclasses import replace
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
@@ -15,19 +17,24 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.core.checks import as_finite, one_or_each
 from rqr_jax.data.frames import TableLike, as_frame, as_target
 from rqr_jax.inference.static.posterior import StaticPosterior
-from rqr_jax.reports.comparison import Report, compare, subgroups
-from rqr_jax.reports.peers import PeerRows, peer_intervals
+from rqr_jax.reports.comparison import Report
+from rqr_jax.reports.peers import PeerRows
 from rqr_jax.storage import archive
 from rqr_jax.storage.atomic import FilePath
+from rqr_jax.tabular.assembly import fit_table
+from rqr_jax.tabular.calibrating import recalibrated, warn_of_small_groups
+from rqr_jax.tabular.dependence import Dependence
 from rqr_jax.tabular.ensemble.model import Ensemble
-from rqr_jax.tabular.fitting import fit_table
+from rqr_jax.tabular.learners.own import AbsentModel, OwnModel, name_of, warn_if_trained
 from rqr_jax.tabular.model import TableModel
 from rqr_jax.tabular.preparation import MOST_LINEAR_COLUMNS, TrainingTable
+from rqr_jax.tabular.reporting import report_on
 from rqr_jax.tabular.settings import TableSettings
 
 _Value = TypeVar("_Value")
 
-OURS = "MT-RQR (ours)"
+# What a saved file has for the features, in place of a frozen model.
+_ABSENT = "frozen"
 
 
 def _as_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
@@ -38,21 +45,34 @@ def _as_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
     return weights / (weights.max(initial=0) or 1)
 
 
+def _usable(table: pd.DataFrame, y: Floats, sample_weight: ArrayLike | None) -> tuple[pd.DataFrame, Floats, Floats]:
+    """The rows that have a response and a weight."""
+    weights = _as_weights(sample_weight, len(table))
+    is_usable = ~np.isnan(y) & (weights > 0)
+    return table if is_usable.all() else table.iloc[is_usable], y[is_usable], weights[is_usable]
+
+
 class IntervalRegressor(RegressorMixin, BaseEstimator):
-    """Intervals that hold a share ``coverage`` of new responses, from arrays, pandas or polars.
+    """Intervals that hold a share ``coverage`` of new responses, from arrays, pandas, polars or dicts.
 
     Args:
         coverage: between 0 and 1, or a list of such numbers for nested intervals.
         tilt: "shortest", "equal-tailed", or a number in the response's units (0 keeps the mean).
-        features: "auto", "linear", "splines", "network", or a scikit-learn regressor or transformer.
-        calibrate: True, or its two modes "split" and "cross". With False nothing guarantees the coverage.
+        features: "auto", the quick "trees", "linear", "splines", "network", or a scikit-learn regressor or transformer.
+            One in a ``FrozenEstimator`` is used as it is.
+        calibrate: True or "split", which has a proof; "cross", which has none; or False.
         groups: a column of ``X`` in each of whose values the coverage should hold.
+        clusters: the column that names each row's subject. By default one is looked for; False takes all rows as
+            independent.
+        time: the column of dates or numbers that orders the rows. By default any column of dates; False for none.
+        side: "both" for an interval, or "upper" or "lower" for one bound, whose other end is infinite.
         random_state: seeds the division of the rows, the learners and the sampler.
 
     Attributes:
         tilt_: the tilt in the response's units, averaged over the rows. A list, for a list of coverages.
         blend_: the weight of each learner in the mean.
         calibration_: "split", "cross" or "none".
+        clusters_, time_: the columns that were taken as the identifier and the time, or None.
         row_counts_: how many rows were "fitted", "calibrating", "wild" and "missing" a response.
 
     >>> rng = np.random.default_rng(0)
@@ -72,6 +92,9 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         features: str | BaseEstimator = "auto",
         calibrate: bool | str = True,
         groups: str | int | None = None,
+        clusters: str | int | Literal[False] | None = None,
+        time: str | int | Literal[False] | None = None,
+        side: str = "both",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.coverage = coverage
@@ -79,27 +102,60 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         self.features = features
         self.calibrate = calibrate
         self.groups = groups
+        self.clusters = clusters
+        self.time = time
+        self.side = side
         self.random_state = random_state
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit on ``X`` (rows, columns) and ``y`` (rows,). Rows with no response or no weight are left out."""
         table, named = as_frame(X)
         settings = TableSettings.checked(self, table.columns)
-        data = TrainingTable(
-            table=table, named=named, y=as_target(y, X, len(table)), weights=_as_weights(sample_weight, len(table))
-        )
-        self._adopt(fit_table(data, settings, check_random_state(self.random_state)))
-        if self.fitted_.encoder.width <= MOST_LINEAR_COLUMNS:
-            self._peer_rows = PeerRows.sampled(table, data.y, data.is_usable, self.fitted_.encoder)
+        warn_if_trained(settings.features)
+        response = as_target(y, X, len(table))
+        table, usable_y, weights = _usable(table, response, sample_weight)
+        dependence = Dependence.find(table, usable_y, settings)
+        data = TrainingTable(table=table, named=named, y=usable_y, weights=weights, dependence=dependence)
+        fitted = fit_table(data, settings, check_random_state(self.random_state))
+        self._adopt(replace(fitted, row_counts=fitted.row_counts._replace(missing=int(np.isnan(response).sum()))))
+        self._peer_rows = None
+        if fitted.encoder.width <= MOST_LINEAR_COLUMNS:
+            self._peer_rows = PeerRows.sampled(table, usable_y, dependence.clusters, fitted.encoder)
         return self
+
+    def recalibrate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Set the stretch anew from labelled rows that the fit did not see. Nothing is refitted."""
+        table = self._table(X)
+        table, response, weights = _usable(table, as_target(y, X, len(table)), sample_weight)
+        fitted = self.fitted_
+        if fitted.fitted_rows is not None and fitted.fitted_rows.are_among(fitted.encoder, table, response):
+            raise ValueError("These rows were fitted, so they would make the intervals too narrow. Pass fresh ones.")
+        dependence = Dependence.under(table, response, fitted.settings, fitted.identifier, time=None)
+        data = TrainingTable(
+            table=table, named=fitted.encoder.named, y=response, weights=weights, dependence=dependence
+        )
+        self._adopt(recalibrated(fitted, data))
+        warn_of_small_groups(self.fitted_, data)
+        return self
+
+    def with_model(self, model: BaseEstimator) -> Self:
+        """Hand back the trained model that these intervals were fitted around, which a saved file leaves out."""
+        check_is_fitted(self)
+        if self.fitted_.settings.features != _ABSENT:
+            raise ValueError("with_model is for intervals that were saved without their FrozenEstimator.")
+        self.features = model if isinstance(model, FrozenEstimator) else FrozenEstimator(model)
+        return self._adopt(self.fitted_.with_own(OwnModel(self.features), self.features))
 
     @classmethod
     def _restored(cls, fitted: TableModel) -> Self:
-        return cls(**vars(fitted.settings))._adopt(fitted)
+        regressor = cls(**vars(fitted.settings))._adopt(fitted)
+        regressor._peer_rows = None
+        return regressor
 
     def _adopt(self, fitted: TableModel) -> Self:
         self.fitted_ = fitted
-        self._peer_rows = None
+        self.clusters_ = fitted.identifier
+        self.time_ = None if fitted.timeline is None else fitted.timeline.column
         self.tilt_ = self._by_level([level.readout.tilt for level in fitted.levels])
         self.blend_ = dict(fitted.features.blend) if isinstance(fitted.features, Ensemble) else {"linear": 1.0}
         self.calibration_ = fitted.mode
@@ -114,7 +170,7 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
     def posterior_(self) -> StaticPosterior | list[StaticPosterior]:
         """The uncalibrated roots, over the columns of `design_matrix`. A list, for a list of coverages.
 
-        Where the fit chose a plain band, these are parallel roots at tilt 0, which are sampled on first use.
+        Under learned features they are sampled on first use. For a plain band, they are parallel roots at tilt 0.
         """
         check_is_fitted(self)
         return self._by_level([level.readout.posterior for level in self.fitted_.levels])
@@ -129,7 +185,7 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
     def design_matrix(self, X: TableLike) -> pd.DataFrame:
         """The columns that `posterior_` is linear in. Under learned features its response is a scaled residual."""
         table = self._table(X)
-        return pd.concat([features.design for _, features in self.fitted_.in_chunks(table)], ignore_index=True)
+        return pd.concat([rows.features.design for _, rows in self.fitted_.in_chunks(table)], ignore_index=True)
 
     def predict_interval(self, X: TableLike) -> Floats:
         """The ends of each row's closed interval, shaped (rows, 2), or (rows, levels, 2) for a list of coverages."""
@@ -143,28 +199,26 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         return self.fitted_.means(table)
 
     def report(
-        self, X: TableLike, y: ArrayLike, *, peers: bool = True, penalty: float = 0.0, coverage: float | None = None
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        *,
+        by: str | Sequence[str] | None = None,
+        peers: bool = True,
+        penalty: float = 0.0,
+        coverage: float | None = None,
     ) -> Report:
         """Our intervals beside seven linear methods', on rows that the fit did not see.
 
+        The coverage is broken down ``by`` these columns of ``X``. By default all are searched for the worst subgroups.
         The peers learn from the fitted rows, which a loaded model no longer has, and are left out past 250 encoded
         columns. ``penalty`` is the L1 penalty of the quantile fits. Of several coverages, ``coverage`` picks one; the
         first by default.
         """
-        table = self._table(X)
-        response = as_target(y, X, len(table))
-        coverages = self.fitted_.settings.coverages
-        target = coverages[0] if coverage is None else coverage
-        if target not in coverages:
-            raise ValueError(f"coverage must be one of the fitted {coverages}; got {coverage!r}.")
-        ends = {OURS: self.fitted_.intervals(table)[:, coverages.index(target)].T}
-        if peers and self._peer_rows is not None:
-            design = self.fitted_.encoder.transform(table).to_numpy()
-            ends |= peer_intervals(self._peer_rows, design, target, penalty)
-        columns = {
-            column.name: column.readable(table[column.name]) for column in self.fitted_.encoder.columns if column.names
-        }
-        return compare(response, ends, target, subgroups(columns, self.fitted_.settings.groups))
+        check_is_fitted(self)
+        given, named = as_frame(X)
+        peer_rows = self._peer_rows if peers else None
+        return report_on(self.fitted_, given, named, as_target(y, X, len(given)), coverage, by, peer_rows, penalty)
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Minus the interval score, averaged over any levels, so that a grid search tunes the interval."""
@@ -176,14 +230,22 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         return -float(np.mean(scores))
 
     def save(self, path: FilePath) -> None:
-        """Write a file for `rqr.load`. It holds plain arrays and JSON, and none of the fitted rows."""
+        """Write a file for `rqr.load`. It holds plain arrays and JSON, and none of the fitted rows.
+
+        A ``FrozenEstimator`` is left out, and `with_model` hands it back.
+        """
         check_is_fitted(self)
-        if not isinstance(features := self.fitted_.settings.features, str):
+        fitted = self.fitted_
+        features = fitted.settings.features
+        if isinstance(features, FrozenEstimator):
+            fitted = fitted.with_own(AbsentModel(name_of(features)), _ABSENT)
+        elif not isinstance(features, str):
             raise ValueError(
                 f"A {type(features).__name__} cannot be saved without code that runs on loading. Use built-in "
-                "features, or store this estimator with pickle and load it only from a source that you trust."
+                "features or a FrozenEstimator, or store this estimator with pickle and load it only from a source "
+                "that you trust."
             )
-        archive.write(path, self.fitted_.without_rows())
+        archive.write(path, fitted.without_rows())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -10,29 +10,41 @@ from scipy.optimize import nnls
 from rqr_jax.core.arrays import Floats
 from rqr_jax.data.scaling import LogScale, ResponseScale
 from rqr_jax.runtime.kernel_arrays import rounded
-from rqr_jax.runtime.threads import thread_pool
 from rqr_jax.tabular.learners.additive import fit_additive
-from rqr_jax.tabular.learners.base import FoldedRows, Learner
+from rqr_jax.tabular.learners.base import CrossFit, FoldedRows
+from rqr_jax.tabular.learners.boosting import fit_boosted
 from rqr_jax.tabular.learners.network_training import fit_network
-from rqr_jax.tabular.learners.trees import fit_boosted, fit_forest
+from rqr_jax.tabular.learners.trees import fit_forest
 
-LEARNERS = {
-    "linear": ("linear",),
-    "splines": ("linear", "splines"),
-    "network": ("network",),
-    "auto": ("linear", "splines", "boosted trees", "random trees", "network"),
+
+class Recipe(NamedTuple):
+    """The learners in the order of their cost, and how hard each fold's trees work."""
+
+    learners: tuple[str, ...]
+    learning_rate: float = 0.08
+    boosted_trees: int = 400
+    random_trees: int = 20
+
+
+RECIPES = {
+    "auto": Recipe(("linear", "splines", "boosted trees", "random trees", "network")),
+    "trees": Recipe(("linear", "boosted trees", "random trees"), learning_rate=0.2, boosted_trees=150, random_trees=10),
+    "linear": Recipe(("linear",)),
+    "splines": Recipe(("linear", "splines")),
+    "network": Recipe(("network",)),
 }
-_LEAST_WEIGHT = 0.03
+_LEAST_WEIGHT = 0.05
 _FEWEST_TRIAL_ROWS = 100
 _MOST_TRIAL_ROWS = 5000
+# Where the other learners leave this share of a constant's error, the response is mostly noise, and no network helps.
+_NOISY_SHARE = 0.88
 
 
 def _trial_error(rows: FoldedRows, log: LogScale | None) -> float:
     """Of quick trees that are fitted on this scale, in the response's own units."""
     scale = ResponseScale.of(rows.y, log)
     trial = rows._replace(y=rounded(scale.forward(rows.y), "float64"), fold=rows.fold % 2)
-    predicted = trial.out_of_fold(fit_boosted(trial, learning_rate=0.2, max_iter=100))
-    return float(rows.weights @ np.abs(scale.back(predicted.value) - rows.y))
+    return rows.mean_error(scale.back(fit_boosted(trial, learning_rate=0.25, most_trees=60).out_of_fold.value))
 
 
 def helpful_log(rows: FoldedRows) -> LogScale | None:
@@ -45,29 +57,24 @@ def helpful_log(rows: FoldedRows) -> LogScale | None:
     return log if _trial_error(some, log) < _trial_error(some, None) else None
 
 
-def fit_means(
-    rows: FoldedRows, names: tuple[str, ...], coverage: float, advance: Callable[[], None]
-) -> dict[str, list[Learner]]:
-    """Each named learner, once for each fold. ``advance`` is called as each one finishes."""
+def fit_means(rows: FoldedRows, recipe: Recipe, coverage: float, advance: Callable[[], None]) -> dict[str, CrossFit]:
+    """``advance`` is called as each learner finishes."""
     every_column = np.arange(rows.X.shape[1])
-    fits: dict[str, Callable[[], list[Learner]]] = {
+    fits: dict[str, Callable[[], CrossFit]] = {
         "linear": partial(fit_additive, rows, straight=every_column),
         "splines": partial(fit_additive, rows, curved=every_column),
-        "boosted trees": partial(fit_boosted, rows),
-        "random trees": partial(fit_forest, rows),
+        "boosted trees": partial(fit_boosted, rows, recipe.learning_rate, recipe.boosted_trees),
+        "random trees": partial(fit_forest, rows, recipe.random_trees),
     }
-    learners = {}
-    stop = Event()
-    # The network is too small to use several cores, so it trains beside the trees.
-    with thread_pool(1) as pool:
-        try:
-            if "network" in names:
-                fits["network"] = pool.submit(fit_network, rows, coverage, stop).result
-            for name in names:
-                learners[name] = fits[name]()
-                advance()
-        finally:
-            stop.set()
+    learners: dict[str, CrossFit] = {}
+    for name in recipe.learners:
+        if name in fits:
+            learners[name] = fits[name]()
+        else:
+            errors = [rows.mean_error(other.out_of_fold.value) for other in learners.values()]
+            if min(errors, default=0) < _NOISY_SHARE * rows.mean_error(np.average(rows.y, weights=rows.weights)):
+                learners[name] = fit_network(rows, coverage, rival_error=min(errors, default=np.inf))
+        advance()
     return learners
 
 

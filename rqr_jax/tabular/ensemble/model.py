@@ -1,26 +1,27 @@
-"""The fitted ensemble: for each fold, a blend of learners for the mean, and models of the noise's scale and lean.
+"""The fitted ensemble: a blend of learners for the mean, and models of the noise's scale and lean.
 
-A fold's models never fitted that fold's rows. Those rows' features come from them alone, so the readout sees honest
-errors. A new row gets the average over the folds.
+Each learner is the average of one for each fold. The fitted rows' features come from the learners that did not see
+them, so the readout sees honest errors.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.data.scaling import ResponseScale, Standardization
 from rqr_jax.runtime.kernel_arrays import rounded
 from rqr_jax.runtime.threads import on_every_core
 from rqr_jax.storage.records import storable
+from rqr_jax.tabular.ensemble.offsets import SubjectEffects, Trend
 from rqr_jax.tabular.features import Features
 from rqr_jax.tabular.learners.base import Learner, Prediction
-from rqr_jax.tabular.learners.own import OwnModel
+from rqr_jax.tabular.learners.own import Given, Own
 
 _FARTHEST = 1e6
 _ROWS_PER_THREAD = 4096
+_NAMES = ("intercept", "mean rank", "mean rank²", "scale rank", "scale rank²", "lean")
 
 
 class RowLaw(NamedTuple):
@@ -31,14 +32,14 @@ class RowLaw(NamedTuple):
     lean: Floats
 
 
-def blended(predictions: list[Prediction], weights: Floats) -> Prediction:
-    """Its hints are the learners' own, and how far they disagree."""
+def blended(predictions: list[Prediction], weights: Floats, offset: Prediction) -> Prediction:
+    """Its hints are the learners' own, how far they disagree, and the offset's."""
     values = np.column_stack([prediction.value for prediction in predictions])
     mean = values @ weights
     hints = [prediction.hints for prediction in predictions]
     if len(predictions) > 1:
         hints.append(np.log(np.abs(values - mean[:, None]) @ weights + 1e-4)[:, None])
-    return Prediction(value=mean, hints=np.hstack(hints))
+    return Prediction(value=mean + offset.value, hints=np.hstack([*hints, offset.hints]))
 
 
 def noise_inputs(blend: Prediction, X: Floats) -> Floats:
@@ -55,13 +56,12 @@ class LearnerInputs:
     standardization: Standardization
 
     @classmethod
-    def of(cls, design: pd.DataFrame) -> Self:
-        values = design.to_numpy()
-        varying = np.flatnonzero(np.ptp(values, axis=0) > 0)
-        return cls(columns=varying, standardization=Standardization.of(values[:, varying]))
+    def of(cls, design: Floats) -> Self:
+        varying = np.flatnonzero(np.ptp(design, axis=0) > 0)
+        return cls(columns=varying, standardization=Standardization.of(design[:, varying]))
 
-    def __call__(self, design: pd.DataFrame) -> Floats:
-        values = self.standardization.forward(design.to_numpy()[:, self.columns])
+    def __call__(self, design: Floats) -> Floats:
+        values = self.standardization.forward(design[:, self.columns])
         return rounded(np.clip(values, -_FARTHEST, _FARTHEST), "float32")
 
 
@@ -70,14 +70,14 @@ class LearnerInputs:
 class FoldModels:
     """The logs that the ``scales`` give add up, and so do the ``leans``."""
 
-    own: OwnModel | None
+    own: Own | None
     means: tuple[Learner, ...]
     scales: tuple[Learner, ...]
     leans: tuple[Learner, ...]
 
-    def __call__(self, X: Floats, own: list[Prediction], weights: Floats) -> RowLaw:
+    def __call__(self, X: Floats, own: list[Prediction], weights: Floats, offset: Prediction) -> RowLaw:
         """Given the prediction of any ``own`` model."""
-        blend = blended(own + [learner(X) for learner in self.means], weights)
+        blend = blended(own + [learner(X) for learner in self.means], weights, offset)
         inputs = noise_inputs(blend, X)
         return RowLaw(
             mean=blend.value,
@@ -89,12 +89,17 @@ class FoldModels:
 @storable("ensemble")
 @dataclass(frozen=True)
 class Ensemble:
-    """The ranges and knots are those of the out-of-fold `RowLaw` of the fitted rows."""
+    """The ranges and knots are those of the out-of-fold `RowLaw` of the fitted rows.
+
+    The laws that the ``folds`` give are averaged. Only format version 1 has more than one.
+    """
 
     inputs: LearnerInputs
     response_scale: ResponseScale
     blend: dict[str, float]
     folds: tuple[FoldModels, ...]
+    trend: Trend | None
+    subjects: SubjectEffects | None
     log_scale_range: Floats
     lean_range: Floats
     mean_knots: Floats
@@ -106,36 +111,35 @@ class Ensemble:
         log_scale = np.clip(law.log_scale, *self.log_scale_range)
         mean_rank = _rank(law.mean, self.mean_knots)
         scale_rank = _rank(log_scale, self.log_scale_knots)
-        design = {
-            "intercept": np.ones(len(law.mean)),
-            "mean rank": mean_rank,
-            "mean rank²": mean_rank**2,
-            "scale rank": scale_rank,
-            "scale rank²": scale_rank**2,
-            "lean": np.clip(law.lean, *self.lean_range),
-        }
+        lean = np.clip(law.lean, *self.lean_range)
         units = self.response_scale.standardization
         return Features(
-            design=pd.DataFrame(design),
+            X=np.column_stack([np.ones(len(lean)), mean_rank, mean_rank**2, scale_rank, scale_rank**2, lean]),
+            names=_NAMES,
             centre=units.back(law.mean),
             scale=units.scale * np.exp(log_scale),
             log=self.response_scale.log,
         )
 
-    def __call__(self, table: pd.DataFrame, design: pd.DataFrame) -> Features:
-        X = self.inputs(design)
+    def __call__(self, given: Given) -> Features:
+        count = len(given.X)
         weights = np.array([*self.blend.values()])
         # The user's own model need not be safe to share among threads.
         owns = [
-            [] if fold.own is None else [own_prediction(fold.own, table, design, self.response_scale)]
-            for fold in self.folds
+            [] if fold.own is None else [own_prediction(fold.own, given, self.response_scale)] for fold in self.folds
         ]
+        effects = Prediction.without_hints(np.zeros(count)) if self.subjects is None else self.subjects(given.table)
 
         def averaged(rows: slice) -> Floats:
+            X = self.inputs(given.X[rows])
+            offset = effects.take(rows)
+            if self.trend is not None:
+                offset = offset._replace(value=offset.value + self.trend(X))
+                X = self.trend.held(X)
             pairs = zip(self.folds, owns, strict=True)
-            return np.mean([fold(X[rows], [one.take(rows) for one in own], weights) for fold, own in pairs], axis=0)
+            return np.mean([fold(X, [one.take(rows) for one in own], weights, offset) for fold, own in pairs], axis=0)
 
-        parts = [slice(first, first + _ROWS_PER_THREAD) for first in range(0, max(len(X), 1), _ROWS_PER_THREAD)]
+        parts = [slice(first, first + _ROWS_PER_THREAD) for first in range(0, max(count, 1), _ROWS_PER_THREAD)]
         return self.features(RowLaw._make(np.hstack(on_every_core(averaged, parts))))
 
     def mean(self, features: Features) -> Floats:
@@ -144,8 +148,8 @@ class Ensemble:
         return np.mean([features.responses(residual) for residual in self.residual_quantiles], axis=0)
 
 
-def own_prediction(own: OwnModel, table: pd.DataFrame, design: pd.DataFrame, scale: ResponseScale) -> Prediction:
-    return Prediction.without_hints(scale.forward(own(table, design)[:, 0]))
+def own_prediction(own: Own, given: Given, scale: ResponseScale) -> Prediction:
+    return Prediction.without_hints(scale.forward(own(given)[:, 0]))
 
 
 def _rank(values: Floats, knots: Floats) -> Floats:

@@ -8,20 +8,19 @@ import numpy as np
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.tabular.learners.additive import fit_additive
-from rqr_jax.tabular.learners.base import FoldedRows, Learner
-from rqr_jax.tabular.learners.trees import fit_boosted
+from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Learner
+from rqr_jax.tabular.learners.boosting import fit_boosted
 
-_Fit = Callable[[FoldedRows], list[Learner]]
+_Fit = Callable[[FoldedRows], CrossFit]
+
+_LEARNING_RATE = 0.12
 
 
 class Stages(NamedTuple):
-    """Models whose predictions add up, each fitted once for each fold; and their out-of-fold sum."""
+    """Models whose predictions add up, and their out-of-fold sum."""
 
-    learners: list[list[Learner]]
+    learners: tuple[Learner, ...]
     out_of_fold: Floats
-
-    def of_fold(self, fold: int) -> tuple[Learner, ...]:
-        return tuple(stage[fold] for stage in self.learners)
 
 
 def _scale_choices(rows: FoldedRows, hint_count: int, with_trees: bool) -> list[list[_Fit]]:
@@ -38,7 +37,8 @@ def _scale_choices(rows: FoldedRows, hint_count: int, with_trees: bool) -> list[
     ]
     if with_trees:
         leaf = int(np.clip(len(rows.y) / 30, 20, 60))
-        choices.append([partial(fit_boosted, loss="gamma", max_leaf_nodes=12, min_samples_leaf=leaf, max_iter=200)])
+        trees = partial(fit_boosted, learning_rate=_LEARNING_RATE, most_trees=100, objective="gamma")
+        choices.append([partial(trees, num_leaves=12, min_data_in_leaf=leaf)])
     return choices
 
 
@@ -52,12 +52,12 @@ def fit_scales(errors: FoldedRows, hint_count: int, with_trees: bool) -> Stages:
 
     def extended(stages: Stages, fit: _Fit) -> Stages:
         rest = rows._replace(y=np.minimum(rows.y / np.exp(stages.out_of_fold), 15))
-        learners = fit(rest)
-        logs = stages.out_of_fold + np.clip(rest.out_of_fold(learners).value, -8, 8)
-        return Stages(learners=[*stages.learners, learners], out_of_fold=logs)
+        stage = fit(rest)
+        logs = stages.out_of_fold + np.clip(stage.out_of_fold.value, -8, 8)
+        return Stages(learners=(*stages.learners, stage.learner), out_of_fold=logs)
 
     constant = fit_additive(rows, is_scale=True)
-    stages = Stages(learners=[constant], out_of_fold=rows.out_of_fold(constant).value)
+    stages = Stages(learners=(constant.learner,), out_of_fold=constant.out_of_fold.value)
     for fits in _scale_choices(rows, hint_count, with_trees):
         best = min((extended(stages, fit) for fit in fits), key=deviance)
         if deviance(best) < deviance(stages) - 1 / len(rows.y):
@@ -69,10 +69,10 @@ def fit_leans(errors: FoldedRows, with_trees: bool) -> Stages:
     """A model of the errors' signs, whose mean falls as the noise skews right. It is kept only if it predicts them."""
     rows = errors._replace(y=np.sign(errors.y))
     if with_trees:
-        learners = fit_boosted(rows, max_leaf_nodes=8, min_samples_leaf=50, max_iter=150)
+        model = fit_boosted(rows, _LEARNING_RATE, most_trees=75, num_leaves=8, min_data_in_leaf=50)
     else:
-        learners = fit_additive(rows, curved=np.arange(rows.X.shape[1]))
-    lean = rows.out_of_fold(learners).value
+        model = fit_additive(rows, curved=np.arange(rows.X.shape[1]))
+    lean = model.out_of_fold.value
     if np.var(rows.y - lean) < np.var(rows.y) * (1 - 15 / len(lean)):
-        return Stages(learners=[learners], out_of_fold=lean)
-    return Stages(learners=[], out_of_fold=np.zeros(len(lean)))
+        return Stages(learners=(model.learner,), out_of_fold=lean)
+    return Stages(learners=(), out_of_fold=np.zeros(len(lean)))

@@ -1,6 +1,6 @@
 """What the learners share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,9 +23,22 @@ class Prediction(NamedTuple):
 Learner = Callable[[Floats], Prediction]
 
 
+class CrossFit(NamedTuple):
+    """The average of the folds' learners, and each row's prediction from the one that did not see it."""
+
+    learner: Learner
+    out_of_fold: Prediction
+
+
 def padded_blocks(X: Floats, size: int) -> Floats:
     """(blocks, size, columns). With one shape, a row's result does not depend on how many come with it."""
     return np.pad(X, [(0, -len(X) % size if len(X) else size), (0, 0)]).reshape(-1, size, X.shape[1])
+
+
+def as_thresholds(values: Floats) -> Floats:
+    """In single precision. Rounding down keeps every single-precision row on its side."""
+    nearest = values.astype(np.float32)
+    return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 class Split(NamedTuple):
@@ -42,16 +55,20 @@ class FoldedRows(NamedTuple):
     fold: Indices
     seed: int
 
-    def splits(self, most_rows: int | None = None) -> Iterator[Split]:
+    def splits(self) -> list[Split]:
         """One for each fold. The rows are shuffled, so the first ones are a fair sample."""
-        for fold in range(self.fold.max() + 1):
-            is_held = self.fold == fold
-            yield Split(training=np.flatnonzero(~is_held)[:most_rows], held_out=np.flatnonzero(is_held)[:most_rows])
+        return [
+            Split(training=np.flatnonzero(self.fold != fold), held_out=np.flatnonzero(self.fold == fold))
+            for fold in range(self.fold.max() + 1)
+        ]
 
     def take(self, rows: RowSelection) -> Self:
         return self._replace(X=self.X[rows], y=self.y[rows], weights=self.weights[rows], fold=self.fold[rows])
 
-    def out_of_fold(self, learners: list[Learner]) -> Prediction:
+    def mean_error(self, values: Floats | float) -> float:
+        return float(np.average(np.abs(self.y - values), weights=self.weights))
+
+    def out_of_fold(self, learners: Sequence[Learner]) -> Prediction:
         """Each row's prediction from the learner that did not see it."""
         held_out = [split.held_out for split in self.splits()]
         parts = [learner(self.X[rows]) for learner, rows in zip(learners, held_out, strict=True)]

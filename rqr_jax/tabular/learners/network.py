@@ -11,7 +11,8 @@ from rqr_jax.tabular.learners.base import Prediction, padded_blocks
 
 _MOST_INPUTS = 160
 _MOST_RAMPS = 12
-_ROW_BLOCK = 512
+_ROW_BLOCK = 32
+_BLOCKS_AT_ONCE = 16
 
 
 @storable("dense-layer")
@@ -34,16 +35,23 @@ def heads(layers: Layers, inputs: NumpyOrJax) -> Heads:
     *hidden, last = layers
     values = inputs
     for layer in hidden:
-        values = values @ layer.weights + layer.bias
-        values = values * (1 + xp.tanh(values)) / 2
-    mean, offset, log_half_width = (values @ last.weights + last.bias).T
+        values = values @ layer.weights
+        values += layer.bias[..., None, :]
+        gate = xp.tanh(values)
+        gate += 1
+        gate *= 0.5
+        values *= gate
+    mean, offset, log_half_width = xp.moveaxis(values @ last.weights + last.bias[..., None, :], -1, 0)
     return Heads(mean=mean, offset=xp.tanh(offset), log_half_width=8 * xp.tanh(log_half_width / 8))
 
 
 @storable("network")
 @dataclass(frozen=True)
 class Network:
-    """It reads the columns decorrelated, and ramps between some columns' quantiles, which ease sharp effects."""
+    """It reads the columns decorrelated, and ramps between some columns' quantiles, which ease sharp effects.
+
+    Layers with a leading axis are those of several networks, whose outputs are averaged.
+    """
 
     whiten: Floats
     ramp_columns: Indices
@@ -76,11 +84,15 @@ class Network:
         whitened = X @ self.whiten
         start = self.ramp_starts.astype(np.float32)
         end = self.ramp_ends.astype(np.float32)
-        ramps = np.clip((X[:, self.ramp_columns] - start) / (2 * (end - start)), 0, 0.5) - 0.25
-        return np.hstack([whitened / np.sqrt(1 + (whitened / 4) ** 2), ramps], dtype=np.float32)
+        ramps = np.clip((X[..., self.ramp_columns] - start) / (2 * (end - start)), 0, 0.5) - 0.25
+        return np.concatenate([whitened / np.sqrt(1 + (whitened / 4) ** 2), ramps], axis=-1, dtype=np.float32)
 
     def __call__(self, X: Floats) -> Prediction:
-        blocks = [heads(self.layers, self.inputs(block)) for block in padded_blocks(X, _ROW_BLOCK)]
-        mean = np.concatenate([block.mean for block in blocks], dtype=float)
-        log_half_width = np.concatenate([block.log_half_width for block in blocks], dtype=float)
-        return Prediction(value=mean, hints=log_half_width[:, None]).take(slice(len(X)))
+        blocks = padded_blocks(X, _ROW_BLOCK)[:, None]
+        parts = [
+            heads(self.layers, self.inputs(blocks[first : first + _BLOCKS_AT_ONCE]))
+            for first in range(0, len(blocks), _BLOCKS_AT_ONCE)
+        ]
+        mean = np.concatenate([part.mean for part in parts]).mean(1, dtype=float)
+        log_half_width = np.concatenate([part.log_half_width for part in parts]).mean(1, dtype=float)
+        return Prediction(value=mean.ravel(), hints=log_half_width.reshape(-1, 1)).take(slice(len(X)))

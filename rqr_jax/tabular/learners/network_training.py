@@ -1,4 +1,4 @@
-"""Train each fold's network, all together under ``vmap``, with the roots on the untilted RQR loss.
+"""Train each fold's network on a core of its own, with the roots on the untilted RQR loss.
 
 On a finite sample the tilted loss has no floor for so free a model, so only the frozen readout is tilted.
 """
@@ -7,7 +7,6 @@ import itertools
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -17,9 +16,9 @@ from jax import Array
 
 from rqr_jax.core.arrays import NumpyOrJax
 from rqr_jax.core.loss import loss
-from rqr_jax.runtime.compiling import jit_quickly
-from rqr_jax.runtime.kernel_arrays import padded_rows, rounded
-from rqr_jax.tabular.learners.base import FoldedRows, Learner
+from rqr_jax.runtime.kernel_arrays import rounded
+from rqr_jax.runtime.threads import on_every_core
+from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Split
 from rqr_jax.tabular.learners.network import Heads, Layer, Layers, Network, heads
 
 if TYPE_CHECKING:
@@ -36,6 +35,12 @@ _PEAK_LEARNING_RATE = 0.0095
 _WARMUP_PERCENT = 5
 _WEIGHT_DECAY = 0.08
 _ROOTS_WEIGHT = 0.1
+# Training stops after this many stages with no gain, or if by then its error is this many times its rival's.
+_PATIENCE = 5
+_LOSING_RATIO = 1.25
+# Inputs are padded to multiples of this, and rows to these counts, so that most tables share compiled code.
+_INPUT_STEP = 32
+_PADDED_ROWS = (2**14, 2**16, _MOST_ROWS)
 
 
 class _Examples(NamedTuple):
@@ -48,9 +53,10 @@ class _Examples(NamedTuple):
 
 
 class _FoldRows(NamedTuple):
-    """A fold's row numbers, repeated up to a length that all folds share."""
+    """A fold's row numbers, repeated up to a length that many tables share. ``count`` of them are for training."""
 
     training: NumpyOrJax
+    count: NumpyOrJax
     held_out: NumpyOrJax
 
 
@@ -92,83 +98,98 @@ def _optimizer(total_steps: int) -> "optax.GradientTransformation":
     )
 
 
+@jax.jit
 def _stage(
-    trainings: _Training, keys: NumpyOrJax, folds: _FoldRows, examples: _Examples, steps: int, coverage: float
+    training: _Training, key: NumpyOrJax, rows: _FoldRows, examples: _Examples, steps: int, coverage: float
 ) -> _Training:
-    """Train every fold's network for ``steps``."""
     import optax
 
     optimizer = _optimizer(steps * _STAGES)
 
-    def train(training: _Training, key: NumpyOrJax, rows: _FoldRows) -> _Training:
-        def step(index: Array, carry: tuple[_Training, Layers]) -> tuple[_Training, Layers]:
-            training, average = carry
-            batch = examples.take(jax.random.choice(jax.random.fold_in(key, index), rows.training, (_BATCH,)))
-            gradient = jax.grad(_objective)(training.layers, batch, coverage)
-            updates, state = optimizer.update(gradient, training.optimizer, training.layers)
-            layers = optax.apply_updates(training.layers, updates)
-            average = optax.incremental_update(layers, average, step_size=4 / steps)
-            return training._replace(layers=layers, optimizer=state), average
+    def step(index: Array, carry: tuple[_Training, Layers]) -> tuple[_Training, Layers]:
+        training, average = carry
+        batch = examples.take(jnp.asarray(rows.training)[order[(index * _BATCH + jnp.arange(_BATCH)) % len(order)]])
+        gradient = jax.grad(_objective)(training.layers, batch, coverage)
+        updates, state = optimizer.update(gradient, training.optimizer, training.layers)
+        layers = optax.apply_updates(training.layers, updates)
+        average = optax.incremental_update(layers, average, step_size=4 / steps)
+        return training._replace(layers=layers, optimizer=state), average
 
-        training, average = jax.lax.fori_loop(0, steps, step, (training, training.layers))
-        held_out = examples.take(jnp.asarray(rows.held_out))
-        latest = _Best(
-            layers=average, error=held_out.weights @ jnp.abs(held_out.y - heads(average, held_out.inputs).mean)
-        )
-        best = jax.tree.map(partial(jnp.where, latest.error < training.best.error), latest, training.best)
-        return training._replace(best=best)
-
-    return jax.vmap(train)(trainings, keys, folds)
+    order = jax.random.randint(key, (4 * len(rows.training),), 0, rows.count)
+    training, average = jax.lax.fori_loop(0, steps, step, (training, training.layers))
+    held_out = examples.take(jnp.asarray(rows.held_out))
+    errors = jnp.abs(held_out.y - heads(average, held_out.inputs).mean)
+    latest = _Best(layers=average, error=jnp.average(errors, weights=held_out.weights))
+    best = jax.tree.map(partial(jnp.where, latest.error < training.best.error), latest, training.best)
+    return training._replace(best=best)
 
 
-_compiled_stage = jit_quickly(_stage)
-
-
-def _first_layers(network: Network, inputs: int, folds: int, rng: np.random.Generator) -> Layers:
-    """The heads start at zero. So do the ramps' weights, so that smooth effects are learned first."""
-    widths = [inputs, *_HIDDEN, len(Heads._fields)]
-    weights = [rng.normal(0, before**-0.5, (folds, before, after)) for before, after in itertools.pairwise(widths)]
-    weights[0][:, network.whiten.shape[1] :] = 0
+def _first_training(network: Network, inputs: int, rng: np.random.Generator) -> _Training:
+    """In NumPy, which compiles nothing. The ramps' weights start at zero, so that smooth effects are learned first."""
+    widths = [inputs + -inputs % _INPUT_STEP, *_HIDDEN, len(Heads._fields)]
+    weights = [rng.normal(0, before**-0.5, (before, after)) for before, after in itertools.pairwise(widths)]
+    weights[0][network.whiten.shape[1] :] = 0
     weights[-1][:] = 0
-    return tuple(
-        Layer(weights=each.astype(np.float32), bias=np.zeros((folds, each.shape[-1]), np.float32)) for each in weights
-    )
-
-
-def _first_training(layers: Layers, folds: int) -> _Training:
-    """In NumPy, which compiles nothing."""
-    shapes = jax.eval_shape(jax.vmap(_optimizer(1).init), layers)
+    layers = tuple(Layer(weights=each.astype(np.float32), bias=np.zeros(each.shape[1], np.float32)) for each in weights)
+    shapes = jax.eval_shape(_optimizer(1).init, layers)
     return _Training(
         layers=layers,
         optimizer=jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes),
-        best=_Best(layers=layers, error=np.full(folds, np.inf, np.float32)),
+        best=_Best(layers=layers, error=np.array(np.inf, np.float32)),
     )
 
 
-def fit_network(rows: FoldedRows, coverage: float, stop: Event) -> list[Learner]:
-    """Setting ``stop`` ends the training early, as after an interrupt."""
-    rows = rows.take(slice(_MOST_ROWS))
-    network = Network.without_layers(rows.X.astype(float))
-    size = padded_rows(len(rows.y))
-    examples = jax.tree.map(
-        lambda values: np.resize(values, (size, *values.shape[1:])).astype(np.float32),
-        _Examples(inputs=rounded(network.inputs(rows.X), "float32"), y=rows.y, weights=rows.weights),
+def _padded_examples(rows: FoldedRows, inputs: NumpyOrJax, size: int) -> _Examples:
+    examples = _Examples(
+        inputs=np.pad(inputs, [(0, 0), (0, -inputs.shape[1] % _INPUT_STEP)]), y=rows.y, weights=rows.weights
     )
-    splits = list(rows.splits())
-    checked = min(size // 4, _MOST_CHECKED_ROWS)
-    folds = _FoldRows(
-        training=np.stack([np.resize(split.training, 8 * size) for split in splits]).astype(np.int32),
-        held_out=np.stack([np.resize(split.held_out, checked) for split in splits]).astype(np.int32),
+    return jax.tree.map(
+        lambda values: np.pad(values.astype(np.float32), [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1)),
+        examples,
+    )
+
+
+def _fold_rows(split: Split, size: int) -> _FoldRows:
+    return _FoldRows(
+        training=np.resize(split.training, size).astype(np.int32),
+        count=np.array(len(split.training), np.int32),
+        held_out=np.resize(split.held_out, _MOST_CHECKED_ROWS).astype(np.int32),
+    )
+
+
+def _trained(rows: FoldedRows, network: Network, coverage: float, rival_error: float) -> list[Layers]:
+    inputs = rounded(network.inputs(rows.X), "float32")
+    size = next(size for size in _PADDED_ROWS if size >= len(rows.y))
+    examples, folds = jax.device_put(
+        (_padded_examples(rows, inputs, size), [_fold_rows(split, size) for split in rows.splits()])
     )
     rng = np.random.default_rng(rows.seed)
-    layers = _first_layers(network, examples.inputs.shape[1], len(splits), rng)
+    trainings = [_first_training(network, inputs.shape[1], rng) for _ in folds]
     steps = int(min(15 * len(rows.y) ** 0.8, 50_000) / _STAGES) + 50
-    with jax.enable_x64(False):
-        training = _first_training(layers, len(splits))
-        folds, examples = jax.device_put((folds, examples))
-        for keys in rng.integers(2**32, size=(_STAGES, len(splits), 2), dtype=np.uint32):
-            if not stop.is_set():
-                training = jax.device_get(_compiled_stage(training, keys, folds, examples, steps, coverage))
+    _stage.lower(trainings[0], np.zeros(2, np.uint32), folds[0], examples, steps, coverage).compile()  # Once for all.
+
+    def advanced(keys: NumpyOrJax, fold: int) -> _Training:
+        return jax.device_get(_stage(trainings[fold], keys[fold], folds[fold], examples, steps, coverage))
+
+    errors: list[float] = []
+    for keys in rng.integers(2**32, size=(_STAGES, len(folds), 2), dtype=np.uint32):
+        trainings = on_every_core(partial(advanced, keys), list(range(len(folds))))
+        errors.append(float(np.mean([training.best.error for training in trainings])))
+        if len(errors) > _PATIENCE and errors[-1] > min(0.998 * errors[-1 - _PATIENCE], _LOSING_RATIO * rival_error):
+            break
     return [
-        replace(network, layers=jax.tree.map(itemgetter(fold), training.best.layers)) for fold in range(len(splits))
+        (first._replace(weights=first.weights[: inputs.shape[1]]), *rest)
+        for first, *rest in (training.best.layers for training in trainings)
     ]
+
+
+def fit_network(rows: FoldedRows, coverage: float, rival_error: float = np.inf) -> CrossFit:
+    """``rival_error`` is the mean absolute error of the best other learner."""
+    some = rows.take(slice(_MOST_ROWS))
+    network = Network.without_layers(some.X.astype(float))
+    with jax.enable_x64(False):
+        by_fold = _trained(some, network, coverage, rival_error)
+    return CrossFit(
+        learner=replace(network, layers=jax.tree.map(lambda *parts: np.stack(parts), *by_fold)),
+        out_of_fold=rows.out_of_fold([replace(network, layers=layers) for layers in by_fold]),
+    )

@@ -1,7 +1,7 @@
-"""Boosted and extremely randomized trees: grown by scikit-learn, and then stored and walked as plain arrays."""
+"""Extremely randomized trees: grown by scikit-learn, and then stored and walked as plain arrays."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -11,18 +11,20 @@ import numpy as np
 from jax import Array
 
 from rqr_jax.core.arrays import Floats, Indices, Mask
+from rqr_jax.runtime.threads import on_every_core
 from rqr_jax.storage.records import storable
-from rqr_jax.tabular.learners.base import FoldedRows, Learner, Prediction, Split, padded_blocks
+from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Prediction, Split, as_thresholds, padded_blocks
 
 if TYPE_CHECKING:
-    from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+    from sklearn.tree import ExtraTreeRegressor
 
 _MOST_TREES = 1024
 _TREE_BLOCK = 8
 _ROW_BLOCK = 512
 _FEW_ROWS = 16
-_FOREST_TREES = 32
 _FOREST_ROWS = 50_000
+_FEWEST_TREES = 8
+_MOST_DEPTH = 32
 # Stored links depend on this.
 _FEATURE_BITS = 12
 
@@ -76,7 +78,7 @@ class Trees:
     """Node ``i`` is a leaf worth ``numbers[i]`` if ``links[i]`` is 0.
 
     Any other link is ``4096·jump + feature``, and sends a row to node ``i + jump + (x[feature] > numbers[i])``.
-    Boosted trees add up from a ``baseline``. With none, the trees are averaged, and their spread is a hint.
+    The trees are averaged, and their spread is a hint. In format version 1, boosted ones add up from a ``baseline``.
     """
 
     links: Indices
@@ -86,7 +88,7 @@ class Trees:
     baseline: float | None
 
     @classmethod
-    def joined(cls, trees: list[GrownTree], baseline: float | None) -> Self:
+    def joined(cls, trees: list[GrownTree]) -> Self:
         sizes = [len(tree.value) for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
         owner = np.repeat(np.arange(len(trees)), sizes)
@@ -103,23 +105,20 @@ class Trees:
         order = order[np.argsort(owner[order], kind="stable")]
         place = np.argsort(order)
         links = np.where(is_split, ((place[children[:, 0]] - place) << _FEATURE_BITS) + nodes.feature, 0)
-        # Rounding down keeps every single-precision row on its side.
-        threshold = nodes.threshold.astype(np.float32)
-        threshold = np.where(threshold > nodes.threshold, np.nextafter(threshold, np.float32(-np.inf)), threshold)
-        numbers = np.where(is_split, threshold, nodes.value).astype(np.float32)
+        numbers = np.where(is_split, as_thresholds(nodes.threshold), nodes.value).astype(np.float32)
         return cls(
             links=links[order].astype(np.int32),
             numbers=numbers[order],
             roots=roots.astype(np.int32),
             depths=depths,
-            baseline=baseline,
+            baseline=None,
         )
 
     @cached_property
     def _on_device(self) -> _DeviceTrees:
         """Few sizes mean few compilations. Spare roots point at a last leaf, whose value is 0."""
         count = len(self.links)
-        size = 4 ** ((max(count, 2**14).bit_length() + 1) // 2)
+        size = 4 ** ((max(count, 2**17).bit_length() + 1) // 2)
         spare = _MOST_TREES - len(self.roots)
         return _DeviceTrees(
             links=jax.device_put(np.pad(self.links, (0, size - count))),
@@ -138,89 +137,51 @@ class Trees:
         total, total_square = np.hstack([_walk(self._on_device, block) for block in blocks], dtype=float)[:, : len(X)]
         if self.baseline is not None:
             return Prediction.without_hints(self.baseline + total)
-        mean = total / len(self.roots)
-        variance = np.abs(total_square / len(self.roots) - mean**2)
-        return Prediction(value=mean, hints=np.log(variance + 1e-5)[:, None] / 2)
+        return _averaged(total / len(self.roots), total_square / len(self.roots))
 
 
-def _from_booster(model: "HistGradientBoostingRegressor") -> Trees:
-    """scikit-learn has no public view of these trees, so a test holds the copy to the model's own predictions."""
-    best = max(int(np.argmax(model.validation_score_)), 1)
-    trees = [
-        GrownTree(
-            feature=tree.nodes["feature_idx"],
-            threshold=tree.nodes["num_threshold"],
-            left=tree.nodes["left"],
-            right=tree.nodes["right"],
-            value=tree.nodes["value"],
-            is_leaf=tree.nodes["is_leaf"],
-        )
-        for (tree,) in model._predictors[:best]
-    ]
-    return Trees.joined(trees, baseline=model._baseline_prediction.item())
+def _averaged(mean: Floats, mean_square: Floats) -> Prediction:
+    return Prediction(value=mean, hints=np.log(np.abs(mean_square - mean**2) + 1e-5)[:, None] / 2)
 
 
-def _from_forest(model: "ExtraTreesRegressor") -> Trees:
-    trees = [
-        GrownTree(
-            feature=tree.feature,
-            threshold=tree.threshold,
-            left=tree.children_left,
-            right=tree.children_right,
-            value=tree.value.ravel(),
-            is_leaf=tree.feature < 0,
-        )
-        for tree in (estimator.tree_ for estimator in model.estimators_)
-    ]
-    return Trees.joined(trees, baseline=None)
+def _grown(model: "ExtraTreeRegressor") -> GrownTree:
+    tree = model.tree_
+    return GrownTree(
+        feature=tree.feature,
+        threshold=tree.threshold,
+        left=tree.children_left,
+        right=tree.children_right,
+        value=tree.value.ravel(),
+        is_leaf=tree.feature < 0,
+    )
 
 
-def fit_boosted(rows: FoldedRows, **changes: float | str) -> list[Learner]:
-    """``changes`` replace the settings that suit so many rows. Under ``loss="gamma"`` it predicts the mean's log."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
-    count = len(rows.y)
-    settings = {
-        "learning_rate": float(np.clip(count / 2e5, 0.06, 0.15)),
-        "max_iter": 500,
-        "max_leaf_nodes": int(np.clip(count**0.5 / 2, 8, 63)),
-        "max_depth": 10,
-        "min_samples_leaf": int(np.clip(count / 200, 3, 20)),
-        "max_features": 0.7,
-        "n_iter_no_change": 15,
-    }
-    is_weighted = np.ptp(rows.weights) > 0
-
-    def fit(split: Split) -> Trees:
-        training = rows.take(split.training)
-        held_out = rows.take(split.held_out)
-        model = HistGradientBoostingRegressor(early_stopping=True, random_state=rows.seed, **settings | changes)
-        model.fit(
-            training.X,
-            training.y,
-            sample_weight=training.weights if is_weighted else None,
-            X_val=held_out.X,
-            y_val=held_out.y,
-            sample_weight_val=held_out.weights if is_weighted else None,
-        )
-        return _from_booster(model)
-
-    return [fit(split) for split in rows.splits()]
+def _predicted(models: list["ExtraTreeRegressor"], X: Floats) -> Prediction:
+    values = np.array([model.predict(X, check_input=False) for model in models])
+    return _averaged(values.mean(0), np.mean(values**2, axis=0))
 
 
-def fit_forest(rows: FoldedRows) -> list[Learner]:
-    from sklearn.ensemble import ExtraTreesRegressor
+def fit_forest(rows: FoldedRows, most_trees: int) -> CrossFit:
+    """Each fold has at most so many trees, and fewer on many rows."""
+    from sklearn.tree import ExtraTreeRegressor
 
     columns = rows.X.shape[1]
-    learners: list[Learner] = []
-    for fold, split in enumerate(rows.splits(_FOREST_ROWS)):
-        training = rows.take(split.training)
-        model = ExtraTreesRegressor(
-            n_estimators=int(np.clip(4e5 / len(training.y), _FOREST_TREES, 100)),
+    count = int(np.clip(4000 * most_trees / len(rows.y), _FEWEST_TREES, most_trees))
+
+    def grow(split: Split) -> list[ExtraTreeRegressor]:
+        training = rows.take(split.training[:_FOREST_ROWS])
+        X = np.asfortranarray(training.X)
+        tree = partial(
+            ExtraTreeRegressor,
+            max_depth=_MOST_DEPTH,
             min_samples_split=4,
             max_features=min(columns, max(round(0.6 * min(columns, 50)), 3)),
-            n_jobs=-1,
-            random_state=rows.seed + fold,
+            random_state=np.random.RandomState([rows.seed, split.held_out[0]]),
         )
-        learners.append(_from_forest(model.fit(training.X, training.y, training.weights)))
-    return learners
+        return [tree().fit(X, training.y, training.weights, check_input=False) for _ in range(count)]
+
+    forests = on_every_core(grow, rows.splits())
+    return CrossFit(
+        learner=Trees.joined([_grown(model) for forest in forests for model in forest]),
+        out_of_fold=rows.out_of_fold([partial(_predicted, forest) for forest in forests]),
+    )

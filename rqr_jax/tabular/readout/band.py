@@ -11,7 +11,7 @@ from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.static.posterior import StaticPosterior
 from rqr_jax.storage.records import storable
 from rqr_jax.tabular.readout.problem import ReadoutProblem
-from rqr_jax.tabular.readout.roots import PARALLEL, fit_roots
+from rqr_jax.tabular.readout.roots import PARALLEL, sampled_posterior
 
 
 def band(shape: int | tuple[int, ...], half_width: float) -> Intervals:
@@ -24,7 +24,7 @@ class BandReadout:
     """A band has no roots to sample. Asked for a posterior, it gives that of the roots most like it: parallel ones."""
 
     half_width: float
-    parallel_roots: ReadoutProblem | StaticPosterior
+    parallel_roots: ReadoutProblem | StaticPosterior | None
 
     @property
     def tilt(self) -> float:
@@ -35,10 +35,7 @@ class BandReadout:
 
     @cached_property
     def posterior(self) -> StaticPosterior:
-        source = self.parallel_roots
-        if isinstance(source, StaticPosterior):
-            return source
-        return fit_roots(source, source.location_scale(), PARALLEL, tilt=0.0).posterior
+        return sampled_posterior(self.parallel_roots, PARALLEL, tilt=0.0)
 
-    def without_rows(self) -> Self:
-        return replace(self, parallel_roots=self.posterior.without_rows())
+    def without_rows(self, keeps_posterior: bool) -> Self:
+        return replace(self, parallel_roots=self.posterior.without_rows() if keeps_posterior else None)

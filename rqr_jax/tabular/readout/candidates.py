@@ -7,8 +7,6 @@ import numpy as np
 from rqr_jax.calibration.conformal import Intervals
 from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.inference.diagnostics import MOST_CROSSING, crossing_share, ordered
-from rqr_jax.inference.pilot.line import Pilot
-from rqr_jax.inference.static.sample import grid_modes
 from rqr_jax.tabular.readout.band import band
 from rqr_jax.tabular.readout.location_scale import LocationScale
 from rqr_jax.tabular.readout.problem import ReadoutProblem
@@ -59,17 +57,15 @@ def root_candidates(problem: ReadoutProblem, model: LocationScale, folds: int) -
     judged = problem.rows.take(np.flatnonzero(problem.rows.fold < folds))
     midpoints, half_widths = np.zeros((2, len(forms), len(tilts), len(judged.y)))
     crossing = np.zeros(len(forms))
-    most_rows = int(np.clip(_TRAINING_VALUES / judged.features.design.shape[1], *_TRAINING_ROWS))
+    most_rows = int(np.clip(_TRAINING_VALUES / judged.features.X.shape[1], *_TRAINING_ROWS))
     for fold in range(folds):
         training = problem.take(np.flatnonzero(problem.rows.fold != fold)[:most_rows])
         X = training.rows.features.X
         own = training.location_scale()
-        pilot = Pilot(X, own.y, problem.coverage, own.rate)
         is_held = judged.fold == fold
         held_X = judged.features.X[is_held]
         for index, form in enumerate(forms):
-            row_tilts = training.row_tilts(own, tilts, form.slope)
-            modes = grid_modes(pilot, X, own.y, own.rate, own.prior(form.stiffness), row_tilts)
+            modes = own.modes(form.stiffness, training.row_tilts(own, tilts, form.slope))
             held = Intervals.between(*ordered(modes @ held_X.T), least_half_width(modes, X, own))
             midpoints[index][:, is_held] = held.midpoint
             half_widths[index][:, is_held] = held.half_width

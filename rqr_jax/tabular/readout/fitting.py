@@ -7,11 +7,12 @@ import numpy as np
 from rqr_jax.calibration.conformal import Intervals
 from rqr_jax.tabular.readout.band import BandReadout
 from rqr_jax.tabular.readout.candidates import Candidate, band_candidate, root_candidates
+from rqr_jax.tabular.readout.mode import ModeReadout, fit_mode
 from rqr_jax.tabular.readout.problem import ReadoutProblem
 from rqr_jax.tabular.readout.roots import RootReadout, fit_roots
 from rqr_jax.tabular.readout.selection import Validation
 
-Readout = RootReadout | BandReadout
+Readout = RootReadout | ModeReadout | BandReadout
 
 _ENOUGH_VALIDATION_ROWS = 6000
 
@@ -31,8 +32,13 @@ def _out_of_fold(validation: Validation, candidates: list[Candidate]) -> Interva
     return Intervals(midpoint=midpoint, half_width=half_width)
 
 
-def fit_readout(problem: ReadoutProblem, allows_band: bool, cross_calibrates: bool) -> tuple[Readout, Intervals | None]:
-    """The readout; and for cross-calibration, every row's out-of-fold interval."""
+def fit_readout(
+    problem: ReadoutProblem, allows_band: bool, samples: bool, cross_calibrates: bool
+) -> tuple[Readout, Intervals | None]:
+    """The readout; and for cross-calibration, every row's out-of-fold interval.
+
+    The roots are posterior means if it ``samples``, and otherwise the smoothed mode that is close to those.
+    """
     rows = problem.rows
     model = problem.location_scale()
     problem.check_admissible(model)
@@ -55,5 +61,5 @@ def fit_readout(problem: ReadoutProblem, allows_band: bool, cross_calibrates: bo
     form = candidates[selection.candidate].form
     if form is None:
         return BandReadout(half_width=selection.stretch, parallel_roots=problem), out_of_fold
-    roots = fit_roots(problem, model, form, selection.tilt)
+    roots = (fit_roots if samples else fit_mode)(problem, model, form, selection.tilt)
     return replace(roots, stretch=selection.stretch) if cross_calibrates else roots, out_of_fold

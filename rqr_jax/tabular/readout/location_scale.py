@@ -1,11 +1,14 @@
 """A mean line with a noise scale for each row, from which come row rates, row tilts and a prior that shrinks."""
 
+from functools import cached_property
+
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
 from rqr_jax.inference.pilot.line import Pilot
 from rqr_jax.inference.pilot.noise import Noise, winsorizing_bounds
 from rqr_jax.inference.static.priors import Gaussian
+from rqr_jax.inference.static.sample import grid_modes
 
 _MOST_SCALE_RATIO = 10.0
 
@@ -23,6 +26,7 @@ class LocationScale:
     def __init__(
         self, X: Floats, y: Floats, coverage: float, weights: Floats | None = None, winsorize: bool = False
     ) -> None:
+        self._X = X
         self._pilot = Pilot(X, y, coverage, weights)
         design = self._pilot.design
         fitted = X @ self._pilot.prior_mean
@@ -54,3 +58,11 @@ class LocationScale:
         covariance /= 1 + stiffness * pilot.noise.rows / slopes
         covariance[pilot.design.level, pilot.design.level] = 100
         return Gaussian(mean=pilot.prior_mean, covariance=pilot.design.raw_covariance(pilot.noise.sd**2 * covariance))
+
+    @cached_property
+    def _weighted_pilot(self) -> Pilot:
+        return Pilot(self._X, self.y, self.noise.coverage, self.rate)
+
+    def modes(self, stiffness: float, row_tilts: Floats) -> Floats:
+        """The coefficients (tilts, 2, columns) of the roots at each of these tilts."""
+        return grid_modes(self._weighted_pilot, self._X, self.y, self.rate, self.prior(stiffness), row_tilts)

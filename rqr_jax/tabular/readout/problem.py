@@ -17,7 +17,6 @@ class LabelledRows(NamedTuple):
     y: Floats
     weights: Floats
     fold: Indices
-    groups: np.ndarray
 
     @property
     def residuals(self) -> Floats:
@@ -29,7 +28,6 @@ class LabelledRows(NamedTuple):
             y=self.y[rows],
             weights=self.weights[rows],
             fold=self.fold[rows],
-            groups=self.groups[rows],
         )
 
 
@@ -53,6 +51,11 @@ class ReadoutProblem(NamedTuple):
         if isinstance(self.tilt, str):
             return model.row_tilts(np.clip(tilts, *model.noise.usable_tilts()), slope)
         return self.tilt / self.rows.features.scale[None]
+
+    def mean_tilt(self, row_tilts: Floats) -> float:
+        """In the response's units."""
+        features = self.rows.features
+        return float(np.mean(features.responses(row_tilts) - features.responses(0 * row_tilts)))
 
     def check_admissible(self, model: LocationScale) -> None:
         """What counts is the rate-weighted mean of the tilt, in the units in which the roots are fitted."""

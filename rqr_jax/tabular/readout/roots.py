@@ -45,7 +45,8 @@ class RootReadout:
         (coefficients,) = self.posterior.mean_coefficients()
         return Intervals.between(*ordered(coefficients @ X.T), self.floor).stretched(self.stretch)
 
-    def without_rows(self) -> Self:
+    def without_rows(self, keeps_posterior: bool) -> Self:
+        """The posterior is always kept, since its means are the roots."""
         return replace(self, posterior=self.posterior.without_rows())
 
 
@@ -80,8 +81,7 @@ def fit_roots(problem: ReadoutProblem, model: LocationScale, form: RootForm, til
         fit, stiffness=form.stiffness, is_tilt_named=is_named, most_crossing=MOST_CROSSING
     )
     if isinstance(problem.tilt, str):
-        used = restraint.tilt_share * row_tilts
-        mean_tilt = float(np.mean(features.responses(used) - features.responses(0 * used)))
+        mean_tilt = problem.mean_tilt(restraint.tilt_share * row_tilts)
     else:
         mean_tilt = problem.tilt
         if posterior.checks[0].runaway:
@@ -92,3 +92,11 @@ def fit_roots(problem: ReadoutProblem, model: LocationScale, form: RootForm, til
         tilt=mean_tilt,
         floor=least_half_width(posterior.mean_coefficients(), posterior.X, model),
     )
+
+
+def sampled_posterior(source: ReadoutProblem | StaticPosterior | None, form: RootForm, tilt: float) -> StaticPosterior:
+    """For a readout that needed no draws, and kept either its problem or, once saved, their result."""
+    assert source is not None
+    if isinstance(source, StaticPosterior):
+        return source
+    return fit_roots(source, source.location_scale(), form, tilt).posterior

@@ -45,6 +45,8 @@ def _cross_pilot(
         mean_knots=mean_knots,
         log_scale_knots=log_scale_knots,
         residual_quantiles=noise,
+        trend=None,
+        subjects=None,
         **same,
     )
 
@@ -57,9 +59,28 @@ def _readout(posterior: Node, choice: Node, tilt: float, floor: float) -> Node:
     return record("root-readout", posterior=posterior, form=form, tilt=tilt, floor=floor, stretch=choice["stretch"])
 
 
-def _table_model(parameters: Node, row_counts: Node, **same: Node) -> Node:
-    settings = from_mapping("table-settings", parameters)
-    return record("table-model", settings=settings, row_counts=from_mapping("row-counts", row_counts), **same)
+def _level(**same: Node) -> Node:
+    return record("level", unknown_allowance=None, drift=0.0, **same)
+
+
+def _table_model(parameters: Node, row_counts: Node, levels: Node, support: Node, **same: Node) -> Node:
+    """Its intervals were always trimmed, so the release lies beyond every stored stretch."""
+    by_level = (level["fields"] for level in levels)
+    calibrations = [one for level in by_level for one in (level["calibration"], *level["by_group"]["dict"].values())]
+    release = 3 * max(1, *(calibration["fields"]["above"] for calibration in calibrations))
+    return record(
+        "table-model",
+        settings=record("table-settings", **parameters["dict"], clusters=None, time=None, side="both"),
+        row_counts=from_mapping("row-counts", row_counts),
+        levels=levels,
+        support=record("support", **support, atoms=[], snaps=False, release=release),
+        extrapolation=None,
+        timeline=None,
+        identifier=None,
+        known_subjects=None,
+        fitted_rows=None,
+        **same,
+    )
 
 
 def _reservoir(parameters: Node, centre: Node, scale: Node, **same: Node) -> Node:
@@ -75,14 +96,14 @@ RULES: dict[str, Rule] = {
     "CrossPilot": _cross_pilot,
     "Encoder": tagged("encoder"),
     "FoldPilot": tagged("fold-models"),
-    "Level": tagged("level"),
+    "Level": _level,
     "LinearFeatures": tagged("linear-features"),
     "LogScale": tagged("log-scale"),
     "Network": _network,
     "NumberColumn": _number_column,
     "Readout": _readout,
     "Reservoir": _reservoir,
-    "Support": lambda **fields: record("support", **fields, atoms=[]),
+    "Support": dict,  # Its model completes it.
     "TableModel": _table_model,
     "Trees": tagged("trees"),
 }
