@@ -62,9 +62,14 @@ def fit(
     tilt: options.Tilt = "shortest",
     features: options.Features = "auto",
     groups: options.Groups = None,
+    clusters: options.Clusters = None,
+    time: options.RowTime = None,
+    side: options.Side = "both",
     category: options.Category = None,
     ignore: options.Ignore = None,
+    test: options.Test = None,
     test_share: options.TestShare = 0.2,
+    by: options.By = None,
     seed: options.Seed = 0,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
@@ -81,9 +86,14 @@ def fit(
             tilt=tilt,
             features=features,
             groups=groups,
+            clusters=clusters,
+            time=time,
+            side=side,
             categories=category or [],
             ignored=ignore or [],
+            test=test,
             test_share=test_share,
+            by=by,
             seed=seed,
         )
         source = tables.Source(path=data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
@@ -92,7 +102,7 @@ def fit(
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model saved by 'rqr fit'.")],
+    model: options.Model,
     data: options.Data,
     output: options.Csv = None,
     decimal: options.Decimal = None,
@@ -102,10 +112,36 @@ def predict(
 ) -> None:
     """Print the rows of DATA as CSV, with the columns lower and upper added."""
     with _plain_messages():
-        from rqr_jax.cli import table_commands, tables
+        from rqr_jax.cli import model_commands, tables
 
         source = tables.Source(path=data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
-        table_commands.predict(model, source, output)
+        model_commands.predict(model, source, output)
+
+
+@app.command()
+def check(
+    model: options.Model,
+    data: options.Data,
+    target: Annotated[str | None, typer.Option(help="The column of responses. By default, the fitted one.")] = None,
+    recalibrate: Annotated[bool, typer.Option("--recalibrate", help="Calibrate on these rows. Needs -o.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the recalibrated model.")] = None,
+    by: options.By = None,
+    html: options.Html = None,
+    json: options.Json = None,
+    decimal: options.Decimal = None,
+    day_first: options.DayFirst = None,
+    encoding: options.Encoding = "utf-8",
+    sheet: options.Sheet = None,
+) -> None:
+    """Report how a saved model covers the labelled rows of DATA."""
+    with _plain_messages():
+        from rqr_jax.cli import model_commands, tables
+
+        if recalibrate != (output is not None):
+            raise ValueError("--recalibrate and -o go together: the recalibrated model is saved to a new file.")
+        job = model_commands.CheckJob(target=target, by=by, recalibrated=output, html=html, json=json)
+        source = tables.Source(path=data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+        model_commands.check(model, source, job)
 
 
 @app.command()
@@ -119,9 +155,14 @@ def compare(
     tilt: options.Tilt = "shortest",
     features: options.Features = "auto",
     groups: options.Groups = None,
+    clusters: options.Clusters = None,
+    time: options.RowTime = None,
+    side: options.Side = "both",
     category: options.Category = None,
     ignore: options.Ignore = None,
+    test: options.Test = None,
     test_share: options.TestShare = 0.2,
+    by: options.By = None,
     seed: options.Seed = 0,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
@@ -138,9 +179,14 @@ def compare(
             tilt=tilt,
             features=features,
             groups=groups,
+            clusters=clusters,
+            time=time,
+            side=side,
             categories=category or [],
             ignored=ignore or [],
+            test=test,
             test_share=test_share,
+            by=by,
             seed=seed,
         )
         source = tables.Source(path=data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)

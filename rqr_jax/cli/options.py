@@ -34,10 +34,16 @@ Html = Annotated[Path | None, typer.Option(help="Also write the report as a self
 Csv = Annotated[Path | None, typer.Option("--output", "-o", help="Write the CSV to this file instead.")]
 Json = Annotated[Path | None, typer.Option(help="Also write the report as JSON.")]
 
-Features = Annotated[str, typer.Option(help="auto, linear, splines or network.")]
+Features = Annotated[str, typer.Option(help="auto, trees (the quick one), linear, splines or network.")]
 TestShare = Annotated[float, typer.Option(help="The share of rows held out for the report.")]
 Category = Annotated[list[str] | None, typer.Option(help="A column to read as categories. Repeatable.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="A column that is no covariate. Repeatable.")]
+Test = Annotated[Path | None, typer.Option(help="Report on this file, and fit every row of DATA.")]
+Clusters = Annotated[str | None, typer.Option(help="The column that names each row's subject. By default, any found.")]
+RowTime = Annotated[str | None, typer.Option(help="The column that orders the rows. By default, any with dates.")]
+Side = Annotated[str, typer.Option(help="both, or upper or lower for one bound.")]
+By = Annotated[list[str] | None, typer.Option(help="A column to break the coverage down by. Repeatable.")]
+Model = Annotated[Path, typer.Argument(help="A model saved by 'rqr fit'.")]
 Groups = Annotated[str | None, typer.Option(help="A column in each of whose values the coverage should hold.")]
 
 Horizon = Annotated[int, typer.Option(help="How many steps ahead.")]

@@ -193,10 +193,10 @@ class CategoryColumn:
 
     def places(self, column: pd.Series) -> Indices:
         """Each row's place among the levels, or −1."""
-        if len(column) <= _FEW_CELLS:
-            places = [self._places.get(cell if isinstance(cell, str) else None, -1) for cell in column.tolist()]
-            if -1 not in places:
-                return np.array(places, int)
+        codes, cells = (np.arange(len(column)), column) if len(column) <= _FEW_CELLS else pd.factorize(column)
+        places = np.array([self._places.get(cell if isinstance(cell, str) else None, -1) for cell in cells.tolist()], int)
+        if places.min(initial=0) >= 0 and codes.min(initial=0) >= 0:
+            return places[codes]
         values = self.readable(column)
         present = np.asarray(values.unique())
         if new := sorted(present[~np.isin(checksums(present), self.seen)]):
@@ -208,6 +208,8 @@ def _written_kind(column: pd.Series) -> str | None:
     """Whether text is "dates" or "numbers", but for any stray words. Plain whole numbers alone are codes."""
     cells = Cells.of(column)
     text = cells.distinct
+    if len(text) and not text.str.contains("[0-9]").any():
+        return None
     if look_like_dates(text) and cells.share_read(read_dates(text)) >= 0.9:
         return "dates"
     readings = Readings(text)
@@ -234,7 +236,7 @@ def _is_id(name: str, column: pd.Series) -> bool:
 
 def holds_dates(column: pd.Series) -> bool:
     if _is_text(column):
-        return _written_kind(column) == "dates"
+        return any(re.search("[0-9]", str(cell)) for cell in column.dropna().head(100)) and _written_kind(column) == "dates"
     return pd.api.types.infer_dtype(column) in _DATE_KINDS
 
 

@@ -10,16 +10,17 @@ from rqr_jax.calibration import conformal
 from rqr_jax.calibration.conformal import Tails, TooFewRowsError
 from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.tabular.settings import TableSettings
+from rqr_jax.tabular.support import ATOM_SHARE
 
-FOLDS = 4
+# More folds leave each learner more rows, and cost more.
+FOLDS = 6
+_QUICK_FOLDS = 4
 FEWEST_LEARNING_ROWS = 6
 # The shares of the rows that calibrate. Learned features gain more from each row than linear ones do.
 _LINEAR_SHARE = 0.25
-_LEARNED_SHARE = 0.15
+_LEARNED_SHARE = 0.12
 _ENOUGH_ROWS = 3000
 _HARMLESS_EXCESS = 0.002
-# A response that this share of the rows have is an atom.
-_ATOM_SHARE = 0.05
 
 
 class Division(NamedTuple):
@@ -40,7 +41,7 @@ def calibration_mode(calibrate: bool | str, y: Floats) -> str:
     Cross-calibration scores other models than the one that predicts. If an end sits on an atom, that small shift loses
     the whole atom, so tied responses are always split.
     """
-    if calibrate == "cross" and pd.Series(y).value_counts().max() < max(_ATOM_SHARE * len(y), 3):
+    if calibrate == "cross" and pd.Series(y).value_counts().max() < max(ATOM_SHARE * len(y), 3):
         return "cross"
     return "split" if calibrate else "none"
 
@@ -98,9 +99,10 @@ def divide(
         cluster_groups = np.zeros(len(order), int) if groups is None else groups[firsts[order]]
         order = np.delete(order, _calibrating_clusters(cluster_groups, settings, is_learned))
     folds = np.full(len(firsts), -1)
+    count = _QUICK_FOLDS if settings.features == "trees" else FOLDS
     if times is None:
-        folds[order] = np.arange(len(order)) % FOLDS
+        folds[order] = np.arange(len(order)) % count
     else:
-        folds[order[np.argsort(times[firsts[order]], kind="stable")]] = np.arange(len(order)) * FOLDS // len(order)
+        folds[order[np.argsort(times[firsts[order]], kind="stable")]] = np.arange(len(order)) * count // len(order)
     fold = folds[codes[rows]]
     return Division(learning=rows[fold >= 0], fold=fold[fold >= 0], calibrating=rows[fold < 0])

@@ -38,8 +38,10 @@ def fit_readouts(prepared: Prepared, settings: TableSettings, may_sample: bool =
     is_ensemble = isinstance(prepared.features, Ensemble)
     tilt = settings.readout_tilt
     rows = prepared.rows
-    if is_ensemble and prepared.mode != "cross":
-        rows = rows.take(slice(_MOST_READOUT_ROWS))
+    if prepared.mode != "cross":
+        # The roots have few coefficients for their rows, so fewer folds choose among them as well.
+        rows = rows.take(slice(_MOST_READOUT_ROWS)) if is_ensemble else rows
+        rows = rows._replace(fold=rows.fold % (2 if is_ensemble else 3))
     return [
         FittedReadout(
             *fit_readout(
@@ -58,7 +60,7 @@ def _support(prepared: Prepared, readouts: list[Readout], settings: TableSetting
         return Support()
     some = prepared.rows.features.take(slice(_MOST_TRIMMING_ROWS))
     ends = [some.responses(Calibration(below=1.0, above=1.0).apply(readout.intervals(some.X))) for readout in readouts]
-    return Support.of(prepared.rows.y, *np.hstack(ends))
+    return Support.of(prepared.rows.y).worthwhile(*np.hstack(ends))
 
 
 def _uncalibrated(
@@ -86,6 +88,7 @@ def _uncalibrated(
         mean_coefficients = Pilot(rows.features.X, rows.y, max(settings.coverages), rows.weights).prior_mean
     return TableModel(
         settings=settings,
+        target=None,
         encoder=prepared.encoder,
         features=prepared.features,
         mean_coefficients=mean_coefficients,

@@ -62,6 +62,7 @@ class TableModel:
     """
 
     settings: TableSettings
+    target: str | None  # The response's name.
     encoder: Encoder
     features: LinearFeatures | Ensemble
     mean_coefficients: Floats | None  # For linear features.

@@ -117,7 +117,9 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         dependence = Dependence.find(table, usable_y, settings)
         data = TrainingTable(table=table, named=named, y=usable_y, weights=weights, dependence=dependence)
         fitted = fit_table(data, settings, check_random_state(self.random_state))
-        self._adopt(replace(fitted, row_counts=fitted.row_counts._replace(missing=int(np.isnan(response).sum()))))
+        counts = fitted.row_counts._replace(missing=int(np.isnan(response).sum()))
+        target = getattr(y, "name", None)
+        self._adopt(replace(fitted, row_counts=counts, target=target if isinstance(target, str) else None))
         self._peer_rows = None
         if fitted.encoder.width <= MOST_LINEAR_COLUMNS:
             self._peer_rows = PeerRows.sampled(table, usable_y, dependence.clusters, fitted.encoder)

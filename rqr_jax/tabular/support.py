@@ -1,6 +1,6 @@
 """What the responses say about their own range: hard edges, and a lattice such as the whole numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ _EDGE_DEPTH = 0.05
 # A bound is kept if it saves this share of the mean width.
 _LEAST_SAVING = 0.005
 # A bound is an atom if this share of the responses equal it. An end goes to it from within this share of the width.
-_ATOM_SHARE = 0.05
+ATOM_SHARE = 0.05
 _ATOM_REACH = 0.25
 _RELEASE = 3.0
 _LATTICE_TOLERANCE = 1e-6
@@ -50,26 +50,29 @@ class Support:
     release: float = _RELEASE
 
     @classmethod
-    def of(cls, y: Floats, lower: Floats, upper: Floats) -> Self:
-        """From the learning rows' responses, and some of their intervals. A bound is kept only if those often pass it.
-
-        Zero may bound positive responses. Their extremes may only if they are crowded, since a thin tail goes on.
-        """
+    def of(cls, y: Floats) -> Self:
+        """Zero may bound positive responses. Their extremes may only if they are crowded, since a thin tail goes on."""
         step = _lattice_step(y)
         if len(y) < _FEWEST_BOUNDED_ROWS:
             return cls(origin=float(y.min()), step=step)
         least, low, first, third, high, greatest = np.quantile(y, [0, _EDGE_SHARE, 0.25, 0.75, 1 - _EDGE_SHARE, 1])
         depth = _EDGE_DEPTH * (third - first)
-        worthwhile = _LEAST_SAVING * np.mean(upper - lower)
-        floor = least if low - least <= depth else 0.0 if least >= 0 else -np.inf
-        ceiling = greatest if greatest - high <= depth else np.inf
         extremes = () if step else (float(least), float(greatest))
         return cls(
-            least=float(floor) if np.maximum(floor - lower, 0).mean() > worthwhile else -np.inf,
-            greatest=float(ceiling) if np.maximum(upper - ceiling, 0).mean() > worthwhile else np.inf,
+            least=float(least) if low - least <= depth else 0.0 if least >= 0 else -np.inf,
+            greatest=float(greatest) if greatest - high <= depth else np.inf,
             origin=float(least),
             step=step,
-            atoms=tuple(value for value in extremes if np.mean(y == value) >= _ATOM_SHARE),
+            atoms=tuple(value for value in extremes if np.mean(y == value) >= ATOM_SHARE),
+        )
+
+    def worthwhile(self, lower: Floats, upper: Floats) -> Self:
+        """With only the bounds that these intervals often pass."""
+        least_saving = _LEAST_SAVING * np.mean(upper - lower)
+        return replace(
+            self,
+            least=self.least if np.maximum(self.least - lower, 0).mean() > least_saving else -np.inf,
+            greatest=self.greatest if np.maximum(upper - self.greatest, 0).mean() > least_saving else np.inf,
         )
 
     def holds(self, y: Floats) -> Mask:

@@ -11,7 +11,7 @@ from rqr_jax.runtime.kernel_arrays import rounded
 from rqr_jax.runtime.progress import progress
 from rqr_jax.tabular.ensemble.means import RECIPES, Recipe, blend_weights, fit_means, helpful_log
 from rqr_jax.tabular.ensemble.model import Ensemble, FoldModels, LearnerInputs, RowLaw, blended, noise_inputs
-from rqr_jax.tabular.ensemble.noise import fit_leans, fit_scales
+from rqr_jax.tabular.ensemble.noise import SIZE_POWER, fit_leans, fit_scales
 from rqr_jax.tabular.ensemble.offsets import SubjectEffects, Trend, first_effects
 from rqr_jax.tabular.features import Features
 from rqr_jax.tabular.learners.base import FoldedRows, Prediction
@@ -71,20 +71,21 @@ def fit_ensemble(
             subjects, effects = SubjectEffects.fit(given.table[identifier], working.y - mean.value)
             mean = blended(kept, weights[weights > 0], effects._replace(value=along_trend + effects.value))
 
-        errors = working._replace(X=noise_inputs(mean, working.X).astype(np.float32), y=working.y - mean.value)
+        errors = working._replace(X=noise_inputs(mean, working.X), y=working.y - mean.value)
         with_trees = kind not in ("linear", "splines")
         scales = fit_scales(errors, mean.hints.shape[1], with_trees)
         report(next(done))
         leans = fit_leans(errors, with_trees)
 
-    law = RowLaw(mean=mean.value, log_scale=scales.out_of_fold, lean=leans.out_of_fold)
+    law = RowLaw(mean=mean.value, log_scale=scales.out_of_fold / SIZE_POWER, lean=leans.out_of_fold)
     means = tuple(learners[name].learner for name in blend if name in learners)
+    models = FoldModels(own=own, means=means, scales=scales.learners, size_power=SIZE_POWER, leans=leans.learners)
     middles = (np.arange(_RESIDUAL_QUANTILES) + 0.5) / _RESIDUAL_QUANTILES
     ensemble = Ensemble(
         inputs=inputs,
         response_scale=response_scale,
         blend=blend,
-        folds=(FoldModels(own=own, means=means, scales=scales.learners, leans=leans.learners),),
+        folds=(models,),
         trend=trend,
         subjects=subjects,
         log_scale_range=np.quantile(law.log_scale, [0.001, 0.999]),

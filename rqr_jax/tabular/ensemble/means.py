@@ -23,12 +23,12 @@ class Recipe(NamedTuple):
     learners: tuple[str, ...]
     learning_rate: float = 0.08
     boosted_trees: int = 400
-    random_trees: int = 20
+    random_trees: int = 30
 
 
 RECIPES = {
     "auto": Recipe(("linear", "splines", "boosted trees", "random trees", "network")),
-    "trees": Recipe(("linear", "boosted trees", "random trees"), learning_rate=0.2, boosted_trees=150, random_trees=10),
+    "trees": Recipe(("linear", "boosted trees", "random trees"), learning_rate=0.16, boosted_trees=150, random_trees=10),
     "linear": Recipe(("linear",)),
     "splines": Recipe(("linear", "splines")),
     "network": Recipe(("network",)),
@@ -36,7 +36,9 @@ RECIPES = {
 _LEAST_WEIGHT = 0.05
 _FEWEST_TRIAL_ROWS = 100
 _MOST_TRIAL_ROWS = 5000
-# Where the other learners leave this share of a constant's error, the response is mostly noise, and no network helps.
+# Where the other learners leave this share of a constant's error, the response is mostly noise, and the dear learners
+# do not earn their time.
+_DEAR = ("random trees", "network")
 _NOISY_SHARE = 0.88
 
 
@@ -67,13 +69,11 @@ def fit_means(rows: FoldedRows, recipe: Recipe, coverage: float, advance: Callab
         "random trees": partial(fit_forest, rows, recipe.random_trees),
     }
     learners: dict[str, CrossFit] = {}
+    noisy_error = _NOISY_SHARE * rows.mean_error(np.average(rows.y, weights=rows.weights))
     for name in recipe.learners:
-        if name in fits:
-            learners[name] = fits[name]()
-        else:
-            errors = [rows.mean_error(other.out_of_fold.value) for other in learners.values()]
-            if min(errors, default=0) < _NOISY_SHARE * rows.mean_error(np.average(rows.y, weights=rows.weights)):
-                learners[name] = fit_network(rows, coverage, rival_error=min(errors, default=np.inf))
+        least_error = min((rows.mean_error(other.out_of_fold.value) for other in learners.values()), default=np.inf)
+        if not (name in _DEAR and noisy_error < least_error < np.inf):
+            learners[name] = fit_network(rows, coverage, least_error) if name == "network" else fits[name]()
         advance()
     return learners
 

@@ -21,6 +21,7 @@ from rqr_jax.tabular.learners.own import Given, Own
 
 _FARTHEST = 1e6
 _ROWS_PER_THREAD = 4096
+_CACHED_VALUES = 2**15
 _NAMES = ("intercept", "mean rank", "mean rank²", "scale rank", "scale rank²", "lean")
 
 
@@ -44,7 +45,7 @@ def blended(predictions: list[Prediction], weights: Floats, offset: Prediction) 
 
 def noise_inputs(blend: Prediction, X: Floats) -> Floats:
     """What the models of the noise read. Stored ones depend on this order."""
-    return np.column_stack([blend.value, blend.hints, X])
+    return np.vstack([blend.value, blend.hints.T, X.T], dtype=np.float32, casting="same_kind").T
 
 
 @storable("learner-inputs")
@@ -61,18 +62,27 @@ class LearnerInputs:
         return cls(columns=varying, standardization=Standardization.of(design[:, varying]))
 
     def __call__(self, design: Floats) -> Floats:
-        values = self.standardization.forward(design[:, self.columns])
-        return rounded(np.clip(values, -_FARTHEST, _FARTHEST), "float32")
+        """Stored column by column, which is how most learners read them."""
+        columns = np.empty((len(self.columns), len(design)), np.float32)
+        centres = np.asarray(self.standardization.centre)[:, None]
+        scales = np.asarray(self.standardization.scale)[:, None]
+        # A few columns at a time stay in the processor's cache.
+        count = max(_CACHED_VALUES // max(len(design), 1), 1)
+        for part in (slice(first, first + count) for first in range(0, len(columns), count)):
+            values = (design.T[self.columns[part]] - centres[part]) / scales[part]
+            columns[part] = rounded(np.clip(values, -_FARTHEST, _FARTHEST, out=values), "float32")
+        return columns.T
 
 
 @storable("fold-models")
 @dataclass(frozen=True)
 class FoldModels:
-    """The logs that the ``scales`` give add up, and so do the ``leans``."""
+    """The ``scales`` add up to the log of the scale's ``size_power``. The ``leans`` add up too."""
 
     own: Own | None
     means: tuple[Learner, ...]
     scales: tuple[Learner, ...]
+    size_power: float
     leans: tuple[Learner, ...]
 
     def __call__(self, X: Floats, own: list[Prediction], weights: Floats, offset: Prediction) -> RowLaw:
@@ -81,7 +91,7 @@ class FoldModels:
         inputs = noise_inputs(blend, X)
         return RowLaw(
             mean=blend.value,
-            log_scale=sum((model(inputs).value for model in self.scales), np.zeros(len(X))),
+            log_scale=sum((model(inputs).value for model in self.scales), np.zeros(len(X))) / self.size_power,
             lean=sum((model(inputs).value for model in self.leans), np.zeros(len(X))),
         )
 

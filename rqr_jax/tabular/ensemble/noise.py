@@ -13,7 +13,9 @@ from rqr_jax.tabular.learners.boosting import fit_boosted
 
 _Fit = Callable[[FoldedRows], CrossFit]
 
-_LEARNING_RATE = 0.12
+_LEARNING_RATE = 0.06
+# An interval's ends answer to the larger errors, which this power of their sizes favours.
+SIZE_POWER = 1.5
 
 
 class Stages(NamedTuple):
@@ -43,8 +45,8 @@ def _scale_choices(rows: FoldedRows, hint_count: int, with_trees: bool) -> list[
 
 
 def fit_scales(errors: FoldedRows, hint_count: int, with_trees: bool) -> Stages:
-    """Stages of gamma regression on the errors' sizes, each kept only if it helps on held-out rows."""
-    rows = errors._replace(y=np.abs(errors.y) + 0.01 * np.median(np.abs(errors.y)) + 1e-7)
+    """Stages of gamma regression on a power of the errors' sizes, each kept only if it helps on held-out rows."""
+    rows = errors._replace(y=(np.abs(errors.y) + 0.01 * np.median(np.abs(errors.y)) + 1e-7) ** SIZE_POWER)
 
     def deviance(stages: Stages) -> float:
         logs = stages.out_of_fold

@@ -18,15 +18,20 @@ from jax import Array
 from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.runtime.threads import on_every_core
 from rqr_jax.storage.records import storable
-from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Prediction, Split, as_thresholds, padded_blocks
+from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Prediction, Split, as_thresholds
 
 # One bit for each leaf.
 _LEAVES = 32
 _ALL_LEAVES = np.uint32(2**_LEAVES - 1)
 _MOST_TREES = 2048
+# Rows and columns are padded to these, so that most tables share compiled code.
+_COLUMN_STEP = 32
 _ROW_BLOCK = 1024
 _FEW_ROWS = 16
 _ROWS_WORTH_THREADS = 50_000
+# On more rows than this, one model of them all, at a slower rate, is as good as the folds' average and far smaller.
+_ROWS_TO_REFIT = 3000
+_SLOWING = 1.5
 
 
 class _DeviceTrees(NamedTuple):
@@ -138,10 +143,13 @@ class Boosted:
         return {name: value for name, value in vars(self).items() if name != "_on_device"}
 
     def __call__(self, X: Floats) -> Prediction:
-        blocks = padded_blocks(X, _FEW_ROWS if len(X) <= _FEW_ROWS else _ROW_BLOCK)
-        columns = np.zeros((len(blocks), X.shape[1] + -X.shape[1] % 32, blocks.shape[1]), np.float32)
-        columns[:, : X.shape[1]] = blocks.mT
-        sums = [_summed_leaves(self._on_device, block) for block in columns]
+        size = _FEW_ROWS if len(X) <= _FEW_ROWS else _ROW_BLOCK
+        sums = []
+        for first in range(0, max(len(X), 1), size):
+            part = X[first : first + size].T
+            columns = np.zeros((len(part) + -len(part) % _COLUMN_STEP, size), np.float32)
+            columns[: len(part), : part.shape[1]] = part
+            sums.append(np.asarray(_summed_leaves(self._on_device, columns)))
         return Prediction.without_hints(np.concatenate(sums, dtype=float)[: len(X)])
 
 
@@ -183,4 +191,9 @@ def fit_boosted(rows: FoldedRows, learning_rate: float, most_trees: int, **chang
         return Boosted.from_text(booster.model_to_string())
 
     models = on_every_core(fit, splits)
-    return CrossFit(learner=Boosted.averaged(models), out_of_fold=rows.out_of_fold(models))
+    learner = Boosted.averaged(models)
+    if count > _ROWS_TO_REFIT:
+        rounds = round(_SLOWING * (1 + 1 / len(splits)) * len(learner.leaves) / len(models))
+        slower = settings | {"learning_rate": learning_rate / _SLOWING}
+        learner = Boosted.from_text(lightgbm.train(slower, binned, rounds, keep_training_booster=True).model_to_string())
+    return CrossFit(learner=learner, out_of_fold=rows.out_of_fold(models))

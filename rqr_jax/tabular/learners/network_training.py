@@ -28,6 +28,7 @@ _HIDDEN = (64, 64, 64)
 _BATCH = 128
 # Training runs in this many stages, each of which ends with a check on held-out rows.
 _STAGES = 20
+_MOST_STEPS = 50_000
 _MOST_ROWS = 200_000
 _MOST_CHECKED_ROWS = 2048
 # The learning rate rises to its peak over the first percents of the steps, and then falls to zero.
@@ -165,7 +166,7 @@ def _trained(rows: FoldedRows, network: Network, coverage: float, rival_error: f
     )
     rng = np.random.default_rng(rows.seed)
     trainings = [_first_training(network, inputs.shape[1], rng) for _ in folds]
-    steps = int(min(15 * len(rows.y) ** 0.8, 50_000) / _STAGES) + 50
+    steps = int(min(3 * len(rows.y), 15 * len(rows.y) ** 0.8, _MOST_STEPS) / _STAGES) + 40
     _stage.lower(trainings[0], np.zeros(2, np.uint32), folds[0], examples, steps, coverage).compile()  # Once for all.
 
     def advanced(keys: NumpyOrJax, fold: int) -> _Training:

@@ -20,11 +20,15 @@ if TYPE_CHECKING:
 
 _MOST_TREES = 1024
 _TREE_BLOCK = 8
-_ROW_BLOCK = 512
+_ROW_BLOCK = 2048
 _FEW_ROWS = 16
 _FOREST_ROWS = 50_000
-_FEWEST_TREES = 8
+_FEWEST_TREES = 10
 _MOST_DEPTH = 32
+_MOST_TRIED_COLUMNS = 16
+# At most so many trees and nodes are kept for prediction, where they are the dearest learner.
+_KEPT_TREES = 60
+_KEPT_NODES = 1_600_000
 # Stored links depend on this.
 _FEATURE_BITS = 12
 
@@ -134,7 +138,7 @@ class Trees:
     def __call__(self, X: Floats) -> Prediction:
         rows = np.pad(X.astype(np.float32), [(0, 0), (0, -X.shape[1] % 32)])
         blocks = padded_blocks(rows, _FEW_ROWS if len(X) <= _FEW_ROWS else _ROW_BLOCK)
-        total, total_square = np.hstack([_walk(self._on_device, block) for block in blocks], dtype=float)[:, : len(X)]
+        total, total_square = np.hstack([np.asarray(_walk(self._on_device, block)) for block in blocks], dtype=float)[:, : len(X)]
         if self.baseline is not None:
             return Prediction.without_hints(self.baseline + total)
         return _averaged(total / len(self.roots), total_square / len(self.roots))
@@ -174,14 +178,14 @@ def fit_forest(rows: FoldedRows, most_trees: int) -> CrossFit:
         tree = partial(
             ExtraTreeRegressor,
             max_depth=_MOST_DEPTH,
-            min_samples_split=4,
-            max_features=min(columns, max(round(0.6 * min(columns, 50)), 3)),
+            max_features=min(columns, max(_MOST_TRIED_COLUMNS, round(2 * columns**0.5))),
             random_state=np.random.RandomState([rows.seed, split.held_out[0]]),
         )
         return [tree().fit(X, training.y, training.weights, check_input=False) for _ in range(count)]
 
     forests = on_every_core(grow, rows.splits())
+    kept = max(min(_KEPT_TREES, _KEPT_NODES // forests[0][0].tree_.node_count) // len(forests), 1)
     return CrossFit(
-        learner=Trees.joined([_grown(model) for forest in forests for model in forest]),
+        learner=Trees.joined([_grown(model) for forest in forests for model in forest[:kept]]),
         out_of_fold=rows.out_of_fold([partial(_predicted, forest) for forest in forests]),
     )

@@ -11,6 +11,7 @@ from rqr_jax.tabular.readout.mode import ModeReadout, fit_mode
 from rqr_jax.tabular.readout.problem import ReadoutProblem
 from rqr_jax.tabular.readout.roots import RootReadout, fit_roots
 from rqr_jax.tabular.readout.selection import Validation
+from rqr_jax.tabular.support import Support
 
 Readout = RootReadout | ModeReadout | BandReadout
 
@@ -51,6 +52,7 @@ def fit_readout(
         coverage=problem.coverage,
         placement=placement,
         anchor=model.noise.tilt(placement),
+        support=Support.of(rows.y),
     )
     candidates = root_candidates(problem, model, folds)
     if allows_band:

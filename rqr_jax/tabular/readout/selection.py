@@ -10,6 +10,7 @@ from rqr_jax.core.arrays import Floats, RowSelection
 from rqr_jax.inference.pilot.noise import near_minimum
 from rqr_jax.tabular.readout.candidates import Candidate
 from rqr_jax.tabular.readout.problem import LabelledRows
+from rqr_jax.tabular.support import Support
 
 # How far, as a share of the grid's range, held-out rows are expected to move the residuals' own tilt.
 _ANCHOR_SPREAD = 0.25
@@ -28,13 +29,15 @@ class Selection(NamedTuple):
 class Validation(NamedTuple):
     """Held-out rows, on which intervals are compared once each is stretched to the coverage.
 
-    ``anchor`` is the tilt that the residuals' own law gives for this ``placement``.
+    ``anchor`` is the tilt that the residuals' own law gives for this ``placement``. Widths count only within the
+    ``support``.
     """
 
     rows: LabelledRows
     coverage: float
     placement: str
     anchor: float
+    support: Support
 
     def take(self, rows: RowSelection) -> Self:
         return self._replace(rows=self.rows.take(rows))
@@ -55,6 +58,7 @@ class Validation(NamedTuple):
     def _cost(self, intervals: Intervals) -> float:
         lower, upper = self._stretched_ends(intervals)
         if self.placement == "shortest":
+            lower, upper = self.support.trim(lower, upper, self.rows.features.responses(intervals.midpoint))
             return float(np.average(upper - lower, weights=self.rows.weights))
         return interval_score(self.rows.y, lower, upper, self.coverage)
 

@@ -72,6 +72,7 @@ def _table_model(parameters: Node, row_counts: Node, levels: Node, support: Node
         "table-model",
         settings=record("table-settings", **parameters["dict"], clusters=None, time=None, side="both"),
         row_counts=from_mapping("row-counts", row_counts),
+        target=None,
         levels=levels,
         support=record("support", **support, atoms=[], snaps=False, release=release),
         extrapolation=None,
@@ -95,7 +96,7 @@ RULES: dict[str, Rule] = {
     "Choice": dict,  # Its fields go into its readout.
     "CrossPilot": _cross_pilot,
     "Encoder": tagged("encoder"),
-    "FoldPilot": tagged("fold-models"),
+    "FoldPilot": lambda **fields: record("fold-models", **fields, size_power=1.0),
     "Level": _level,
     "LinearFeatures": tagged("linear-features"),
     "LogScale": tagged("log-scale"),
