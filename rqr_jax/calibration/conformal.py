@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
 from rqr_jax.storage.records import storable
 
-
 # Which misses are counted: both sides' "together", "each" side's against half of the allowance, or one end's alone.
 Tails = Literal["together", "each", "upper", "lower"]
 
@@ -118,7 +117,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: Floats, shares: Shares, coverage: float, tails: Tails) -> Self:
-        """``scores`` (2, rows) are the least ``below`` and ``above`` that reach each of some rows used for nothing else."""
+        """``scores`` (2, rows) are the least ``below`` and ``above`` that reach some rows used for nothing else."""
         if tails == "together":
             scores = np.stack([scores.max(0, initial=0)] * 2)
         below, above = (shares.rank_statistic(side, coverage, tails) for side in scores)

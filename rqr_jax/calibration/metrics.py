@@ -25,7 +25,7 @@ def widths(y: Floats, lower: Floats, upper: Floats) -> Floats:
 
 
 class Coverage(NamedTuple):
-    """A ``share`` of covered rows, which is as precise as that of so many ``effective_rows`` if those were independent."""
+    """A ``share`` of covered rows, as precise as that of so many independent ``effective_rows``."""
 
     share: float
     effective_rows: float

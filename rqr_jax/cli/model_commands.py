@@ -61,7 +61,9 @@ def read_labelled(
     by = by and [fitted_names.get(name.lower()) or tables.find_column(text, name) for name in by]
     others = [name for name in by or () if name.lower() not in fitted_names]
     # Read beside the other columns, which may show the decimal mark.
-    table = tables.interpret(text[[name for name in text if name.lower() in fitted_names or name in (target, *others)]], source)
+    table = tables.interpret(
+        text[[name for name in text if name.lower() in fitted_names or name in (target, *others)]], source
+    )
     y = pd.Series(as_numbers(target, table[target]), table.index, name=target)
     return LabelledTable(X=X.assign(**{name: table[name] for name in others}), y=y, by=by)
 

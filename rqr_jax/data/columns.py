@@ -194,7 +194,9 @@ class CategoryColumn:
     def places(self, column: pd.Series) -> Indices:
         """Each row's place among the levels, or −1."""
         codes, cells = (np.arange(len(column)), column) if len(column) <= _FEW_CELLS else pd.factorize(column)
-        places = np.array([self._places.get(cell if isinstance(cell, str) else None, -1) for cell in cells.tolist()], int)
+        places = np.array(
+            [self._places.get(cell if isinstance(cell, str) else None, -1) for cell in cells.tolist()], int
+        )
         if places.min(initial=0) >= 0 and codes.min(initial=0) >= 0:
             return places[codes]
         values = self.readable(column)
@@ -236,7 +238,10 @@ def _is_id(name: str, column: pd.Series) -> bool:
 
 def holds_dates(column: pd.Series) -> bool:
     if _is_text(column):
-        return any(re.search("[0-9]", str(cell)) for cell in column.dropna().head(100)) and _written_kind(column) == "dates"
+        return (
+            any(re.search("[0-9]", str(cell)) for cell in column.dropna().head(100))
+            and _written_kind(column) == "dates"
+        )
     return pd.api.types.infer_dtype(column) in _DATE_KINDS
 
 

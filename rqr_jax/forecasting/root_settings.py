@@ -93,7 +93,7 @@ def calibrated_settings(settings: RootSettings, errors: Floats, ends: Floats) ->
         known = scores[:, level, ahead][~np.isnan(scores[:, level, ahead])]
         coverage = float(settings.coverage[level, ahead])
         # With few scores the extreme on each side is too rough a guide, so both sides start from one rank.
-        is_ample = len(known) >= 5 * conformal.fewest_rows(coverage, each_side=True)
+        is_ample = len(known) >= 5 * conformal.fewest_rows(coverage, "each")
         latest = known[-max(_CALIBRATING_ROWS, round(40 / (1 - coverage))) :]
         calibration = conformal.Calibration.fit(latest, coverage, is_ample and bool(settings.each_side[level, ahead]))
         # The filters were chosen on these same values, and h-step scores overlap. Both matter in a short series.

@@ -12,27 +12,23 @@ from rqr_jax.runtime.threads import blas_threads_for
 from rqr_jax.tabular.calibrating import warn_of_small_groups
 from rqr_jax.tabular.fitted_rows import FittedRows
 from rqr_jax.tabular.fitting import finish, fit_readouts, learned_subjects
-from rqr_jax.tabular.ignorance.timeline import Timeline
 from rqr_jax.tabular.model import KnownSubjects, TableModel
 from rqr_jax.tabular.preparation import Prepared, TrainingTable, prepare
-from rqr_jax.tabular.rehearsal import rehearsed_drift
+from rqr_jax.tabular.rehearsal import rehearsed_drifts, timeline_of
 from rqr_jax.tabular.settings import TableSettings
 
 
 def _fitted(prepared: Prepared, data: TrainingTable, settings: TableSettings, rng: np.random.RandomState) -> TableModel:
     readouts = fit_readouts(prepared, settings)
-    time = data.dependence.time
-    if time is None or prepared.time_place is None or (drift := rehearsed_drift(data, settings, rng)) is None:
+    timeline = timeline_of(prepared, data) if settings.calibrate else None
+    if timeline is None or (drifts := rehearsed_drifts(data, settings, timeline, rng)) is None:
         if settings.time and settings.calibrate:
-            message = f"There are too few rows, or too few values of {time!r}, to calibrate forward in time."
+            message = f"There are too few rows, or too few values of {settings.time!r}, to calibrate forward in time."
             warnings.warn(f"{message} Later rows are widened as any extrapolation is.", FitWarning, stacklevel=4)
         return finish(prepared, readouts, data, settings)
     model = finish(prepared, readouts, data, settings, drifts=True)
-    return replace(
-        model,
-        levels=tuple(replace(level, drift=own) for level, own in zip(model.levels, drift.by_level, strict=True)),
-        timeline=Timeline(column=time, place=prepared.time_place, last=drift.last, span=drift.span),
-    )
+    levels = tuple(replace(level, drift=drift) for level, drift in zip(model.levels, drifts, strict=True))
+    return replace(model, levels=levels, timeline=timeline)
 
 
 def fit_table(data: TrainingTable, settings: TableSettings, rng: np.random.RandomState) -> TableModel:

@@ -35,7 +35,7 @@ def _pairs(values: pd.Series) -> float:
 
 
 def duplicates(table: pd.DataFrame, y: Floats) -> Indices:
-    """A number for each row, which its copies share. Rows that are alike by chance, as in a few cells, are no copies."""
+    """A number for each row, which its copies share. Rows that are alike by chance are no copies."""
     alone = np.arange(len(y))
     # A row's own number or label would hide its copies.
     names = [name for name, column in table.items() if not _is_row_label(name, column)]

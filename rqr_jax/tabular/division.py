@@ -15,6 +15,7 @@ from rqr_jax.tabular.support import ATOM_SHARE
 # More folds leave each learner more rows, and cost more.
 FOLDS = 6
 _QUICK_FOLDS = 4
+_STRETCHES_PER_FOLD = 5
 FEWEST_LEARNING_ROWS = 6
 # The shares of the rows that calibrate. Learned features gain more from each row than linear ones do.
 _LINEAR_SHARE = 0.25
@@ -82,7 +83,7 @@ def divide(
     groups: Indices | None = None,
     times: Floats | None = None,
 ) -> Division:
-    """At random, so that sorted rows do no harm. With ``times``, each fold is one stretch of time."""
+    """At random, so that sorted rows do no harm. With ``times``, each fold is a few whole stretches of time."""
     coverage = max(settings.coverages)
     rows = rng.permutation(len(clusters))
     _, firsts, codes = np.unique(clusters, return_index=True, return_inverse=True)
@@ -103,6 +104,7 @@ def divide(
     if times is None:
         folds[order] = np.arange(len(order)) % count
     else:
-        folds[order[np.argsort(times[firsts[order]], kind="stable")]] = np.arange(len(order)) * count // len(order)
+        stretches = np.arange(len(order)) * min(count * _STRETCHES_PER_FOLD, len(order)) // len(order)
+        folds[order[np.argsort(times[firsts[order]], kind="stable")]] = stretches % count
     fold = folds[codes[rows]]
     return Division(learning=rows[fold >= 0], fold=fold[fold >= 0], calibrating=rows[fold < 0])

@@ -45,7 +45,7 @@ class ScoredRows(NamedTuple):
 class Level:
     """A group with too few rows for a calibration of its own has the overall one.
 
-    Each end of a row after the fit moves out by ``drift`` times its horizon, in multiples of its own width.
+    Each end of a row after the fit moves out by ``drift`` times its horizon, in the response's units.
     """
 
     readout: Readout
@@ -57,12 +57,9 @@ class Level:
     def family(self, rows: ReadRows, support: Support, intervals: Intervals | None = None) -> Family:
         """Around the readout's own ``intervals``, unless others are given."""
         intervals = self.readout.intervals(rows.features.X) if intervals is None else intervals
-        allowance = rows.beyond
+        allowance = rows.beyond + self.drift * rows.horizons
         if self.unknown_allowance is not None and rows.unknown.any():
             allowance = allowance + self.unknown_allowance @ rows.unknown.T
-        if rows.horizons.any():
-            lower, upper = rows.features.responses(Calibration(below=1.0, above=1.0).apply(intervals))
-            allowance = allowance + self.drift * rows.horizons * (upper - lower)
         return Family(intervals=intervals, features=rows.features, allowance=allowance, support=support)
 
     def row_calibration(self, groups: pd.Series | None) -> Calibration:

@@ -3,7 +3,6 @@
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,22 +14,14 @@ from rqr_jax.tabular.fitting import finish, fit_readouts, served_rows
 from rqr_jax.tabular.ignorance.timeline import Timeline
 from rqr_jax.tabular.level import Level, ReadRows
 from rqr_jax.tabular.model import TableModel
-from rqr_jax.tabular.preparation import TrainingTable, prepare
+from rqr_jax.tabular.preparation import Prepared, TrainingTable, prepare
 from rqr_jax.tabular.settings import TableSettings
 from rqr_jax.tabular.support import Support
 
 # The shares of the rows that each rehearsal is fitted to.
 _ORIGINS = (0.5, 0.65, 0.8)
 _MOST_ROWS = 10_000
-_QUICKER = {"auto": "trees", "network": "trees"}
-
-
-class Drift(NamedTuple):
-    """The `Level.drift` of each level, for horizons that are measured in ``span``."""
-
-    by_level: list[float]
-    last: float
-    span: float
+_SLOW_FEATURES = ("auto", "network")
 
 
 def _needed_drifts(model: TableModel, level: Level, rows: ReadRows, later: TrainingTable) -> Floats:
@@ -39,26 +30,24 @@ def _needed_drifts(model: TableModel, level: Level, rows: ReadRows, later: Train
     # Where later responses have left the earlier ones' bounds or lattice, the whole fit will not have those either.
     support = model.support if model.support.holds(later.y).all() else Support()
 
+    unit = float(np.std(later.y) + np.abs(later.y).mean())
+
     def covers(drifts: Floats) -> Mask:
-        lower, upper = replace(level, drift=np.maximum(drifts, 0)).family(rows, support).ends(calibration)
+        lower, upper = replace(level, drift=unit * np.maximum(drifts, 0)).family(rows, support).ends(calibration)
         return (lower <= later.y) & (later.y <= upper)
 
-    return least_covering(covers, len(later.y)).clip(0)
+    return unit * least_covering(covers, len(later.y)).clip(0)
 
 
-def _rehearsed(
-    data: TrainingTable, settings: TableSettings, times: Floats, origin: float, rng: np.random.RandomState
-) -> Floats:
-    """The drift (levels, later rows) that each row after the ``origin`` needs."""
-    assert data.dependence.time is not None
-    earlier = data.take(rng.permutation(np.flatnonzero(times <= origin))[:_MOST_ROWS])
-    later = data.take(rng.permutation(np.flatnonzero(times > origin))[:_MOST_ROWS])
+def _rehearsed(data: TrainingTable, settings: TableSettings, timeline: Timeline, rng: np.random.RandomState) -> Floats:
+    """The drift (levels, rows) that each row after the timeline's last time needs."""
+    times = times_of(data.table[timeline.column])
+    earlier = data.take(rng.permutation(np.flatnonzero(times <= timeline.last))[:_MOST_ROWS])
+    later = data.take(rng.permutation(np.flatnonzero(times > timeline.last))[:_MOST_ROWS])
     prepared = prepare(earlier, settings, rng)
     later = later.take(served_rows(prepared, later))
     model = finish(prepared, fit_readouts(prepared, settings, may_sample=False), earlier, settings, drifts=True)
-    place = model.encoder.names.index(data.dependence.time)
-    timeline = Timeline(column=data.dependence.time, place=place, last=origin, span=np.nanmax(times) - np.nanmin(times))
-    model = replace(model, timeline=timeline)
+    model = replace(model, timeline=timeline._replace(place=model.encoder.names.index(timeline.column)))
     needed = [
         [_needed_drifts(model, level, rows, later.take(chunk)) for level in model.levels]
         for chunk, rows in model.in_chunks(later.table)
@@ -66,27 +55,33 @@ def _rehearsed(
     return np.hstack(needed)
 
 
-def rehearsed_drift(data: TrainingTable, settings: TableSettings, rng: np.random.RandomState) -> Drift | None:
-    """None if there is no time, or too little of it. Several origins are pooled, since each is one draw of the drift."""
-    if data.dependence.time is None or not settings.calibrate:
+def timeline_of(prepared: Prepared, data: TrainingTable) -> Timeline | None:
+    """None if the rows have no time, or only one."""
+    if data.dependence.time is None or prepared.time_place is None:
         return None
     times = times_of(data.table[data.dependence.time])
-    last = float(np.nanmax(times))
-    earlier = times[times < last]
-    if not len(earlier):
-        return None
-    features = (
-        _QUICKER.get(settings.features, settings.features) if isinstance(settings.features, str) else settings.features
+    first = float(np.nanmin(times, initial=np.inf))
+    last = float(np.nanmax(times, initial=-np.inf))
+    timeline = Timeline(
+        column=data.dependence.time, place=prepared.time_place, first=first, last=last, span=last - first
     )
+    return timeline if first < last else None
+
+
+def rehearsed_drifts(
+    data: TrainingTable, settings: TableSettings, timeline: Timeline, rng: np.random.RandomState
+) -> list[float] | None:
+    """The `Level.drift` of each level, or None if the rows are too few. Each origin is only one draw of the drift."""
+    times = times_of(data.table[timeline.column])
+    origins = np.minimum(np.nanquantile(times, _ORIGINS, method="lower"), times[times < timeline.last].max())
+    features = "trees" if settings.features in _SLOW_FEATURES else settings.features
     quick = replace(settings, features=features, calibrate="split")
     needed = [np.zeros((len(settings.coverages), 0))]
-    for origin in np.unique(np.minimum(np.nanquantile(times, _ORIGINS, method="lower"), earlier.max())):
+    for origin in np.unique(origins):
         # The earlier rows alone may be too few, or may not admit the tilt.
         with suppress(ValueError), warnings.catch_warnings(action="ignore", category=FitWarning):
-            needed.append(_rehearsed(data, quick, times, float(origin), rng))
+            needed.append(_rehearsed(data, quick, timeline._replace(last=float(origin)), rng))
     pooled = np.hstack(needed)
     shares = Shares.of(np.ones(pooled.shape[1]))
-    by_level = [shares.rank_statistic(own, coverage) for own, coverage in zip(pooled, settings.coverages, strict=True)]
-    return (
-        Drift(by_level=by_level, last=last, span=last - float(earlier.min())) if np.isfinite(by_level).all() else None
-    )
+    drifts = [shares.rank_statistic(own, coverage) for own, coverage in zip(pooled, settings.coverages, strict=True)]
+    return drifts if np.isfinite(drifts).all() else None

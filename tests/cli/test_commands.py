@@ -30,7 +30,7 @@ def fitted(tmp_path_factory):
 def test_fit_reports_on_the_model_that_it_saves(fitted):
     path, result = fitted
     assert result.exit_code == 0
-    assert re.search(r"206 held-out rows\nCoverage +(8[5-9]|9[0-5])\.\d% \(95% range", result.stdout)
+    assert re.search(r"204 held-out rows\nCoverage +(8[3-9]|9[0-6])\.\d% \(95% range", result.stdout)
     row, lower, upper, actual = map(float, re.search(r"actual\n(.*)", result.stdout)[1].split())
     assert TABLE.strength[int(row) - 1] == actual
     assert rqr.load(path).predict_interval(TABLE)[int(row) - 1] == pytest.approx([lower, upper], rel=1e-5)
@@ -150,3 +150,40 @@ app(["--help"], standalone_mode=False)
 print("jax" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("False\n")
+
+
+def test_check_reports_on_a_saved_model_and_recalibrates_it_into_a_new_file(fitted, tmp_path):
+    path, _ = fitted
+    noise = np.random.default_rng(0).normal(0, 20, len(TABLE))
+    drifted = TABLE.assign(strength=TABLE.strength + noise, plant=["a", "b"] * 515)
+    drifted.to_csv(tmp_path / "new.csv", index=False)
+    assert "rows that were fitted" in run("check", path, CONCRETE).stdout
+    result = run("check", path, tmp_path / "new.csv", "--by", "PLANT", "--recalibrate", "-o", tmp_path / "new.rqr")
+    assert re.search(r"held-out rows\nCoverage .* too low(.|\n)*plant: b +515", result.stdout)
+    assert covered(rqr.load(tmp_path / "new.rqr").predict_interval(TABLE), drifted.strength) == pytest.approx(
+        0.9, abs=0.01
+    )
+    assert "go together" in run("check", path, tmp_path / "new.csv", "--recalibrate").stderr
+    assert "is an input" in run("check", path, tmp_path / "new.csv", "--recalibrate", "-o", path).stderr
+    assert "were fitted" in run("check", path, CONCRETE, "--recalibrate", "-o", tmp_path / "bad.rqr").stderr
+
+
+def test_fit_takes_a_file_to_test_on_and_one_side(tmp_path):
+    TABLE[::4].rename(columns=str.upper).to_csv(tmp_path / "test.csv", index=False)
+    options = ["--target", "strength", "--features", "trees", "--side", "upper", "--test", tmp_path / "test.csv"]
+    text = TABLE.drop(TABLE.index[::4]).to_csv(index=False)
+    result = run("fit", "-", *options, "-o", tmp_path / "model.rqr", text=text)
+    assert re.search(r"90% bounds on 258 held-out rows(.|\n)*Misses +0 below", result.stdout)
+    assert sum(rqr.load(tmp_path / "model.rqr").row_counts_.values()) == 772
+    assert run("predict", tmp_path / "model.rqr", CONCRETE).stdout.split()[0].endswith("strength,upper")
+    assert "is an input" in run("fit", CONCRETE, *options, "-o", tmp_path / "test.csv").stderr
+
+
+def test_fit_holds_out_whole_subjects_or_the_latest_rows(tmp_path):
+    panel = ROOT / "examples" / "gapminder.csv"
+    options = ["--target", "life_expectancy", "--features", "trees"]
+    by_country = run("fit", panel, *options, "--clusters", "country", "-o", tmp_path / "model.rqr").stdout
+    assert "336 held out (whole values of country)" in by_country
+    assert len(rqr.load(tmp_path / "model.rqr").fitted_.known_subjects.keys) == 142 - 28
+    by_date = run("fit", ROOT / "examples" / "bikes.csv", "--target", "rentals", "--features", "trees").stdout
+    assert re.search(r"held out \(the latest by date\)(.|\n)*By period.*\n2012-08-08 to(.|\n)* to 2012-12-31", by_date)

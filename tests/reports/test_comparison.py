@@ -62,3 +62,43 @@ def test_the_three_forms_agree_and_keep_names_as_text(report, tmp_path):
     assert (tmp_path / "r.html").read_text(encoding="utf-8") == page
     assert "&lt;script&gt;" in page
     assert not re.search(r"<script|<b>|https?:", re.sub(r"base64,[^\"]*", "", page))
+
+
+def test_the_search_finds_a_failing_subgroup_in_a_late_column_and_none_by_chance():
+    def wide(rows, seed):
+        rng = np.random.default_rng(seed)
+        return pd.DataFrame(rng.normal(size=(rows, 40))).add_prefix("x"), rng.normal(size=rows)
+
+    reg = rqr.IntervalRegressor(features="linear").fit(*wide(3000, 0))
+    X, y = wide(900, 1)
+    sound = reg.recalibrate(*wide(20_000, 2)).report(X, y, peers=False)
+    assert len(sound.subgroups) == 120
+    assert sound.subgroups.coverage.min() < 0.87
+    assert set(sound.subgroups.verdict) == {"holds"}
+    spoilt = reg.report(X, y + 1.5 * (X.x39 > 0.5), peers=False)
+    assert spoilt.subgroups.index[0] == "x39: high third"
+    assert re.search(r"worst of 120 subgroups.*\nx39: high third .* too low", str(spoilt))
+
+
+def test_a_report_goes_by_any_chosen_column_of_the_table(reg):
+    X, y = draw(600, 2)
+    report = reg.report(X.assign(region=["north", "south", "south"] * 200), y, by=["region"], peers=False)
+    assert report.subgroups.rows.to_dict() == {"region: north": 200, "region: south": 400}
+    with pytest.raises(ValueError, match=r"by must be one of 'x'.*got 'regoin'"):
+        reg.report(X, y, by="regoin")
+
+
+def test_a_report_on_fitted_rows_says_so_even_after_loading(reg, report, tmp_path):
+    reg.save(tmp_path / "model.rqr")
+    X, y = draw(4000, 0)
+    assert "300 rows that were fitted" in str(rqr.load(tmp_path / "model.rqr").report(X[:300], y[:300]))
+    assert "held-out" in str(report)
+
+
+def test_no_peer_loses_the_zeros_to_round_off():
+    def zeros(rows, seed):
+        rng = np.random.default_rng(seed)
+        return rng.normal(size=(rows, 2)), (rng.random(rows) < 0.4) * rng.lognormal(size=rows)
+
+    table = rqr.IntervalRegressor(features="linear").fit(*zeros(2000, 0)).report(*zeros(2000, 1)).to_frame()
+    assert table.below[1:].max() == 0

@@ -71,7 +71,7 @@ def fit_ensemble(
             subjects, effects = SubjectEffects.fit(given.table[identifier], working.y - mean.value)
             mean = blended(kept, weights[weights > 0], effects._replace(value=along_trend + effects.value))
 
-        errors = working._replace(X=noise_inputs(mean, working.X), y=working.y - mean.value)
+        errors = working._replace(X=noise_inputs(mean, working.X).astype(np.float32), y=working.y - mean.value)
         with_trees = kind not in ("linear", "splines")
         scales = fit_scales(errors, mean.hints.shape[1], with_trees)
         report(next(done))

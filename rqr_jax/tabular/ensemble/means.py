@@ -28,7 +28,9 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "auto": Recipe(("linear", "splines", "boosted trees", "random trees", "network")),
-    "trees": Recipe(("linear", "boosted trees", "random trees"), learning_rate=0.16, boosted_trees=150, random_trees=10),
+    "trees": Recipe(
+        ("linear", "boosted trees", "random trees"), learning_rate=0.16, boosted_trees=150, random_trees=10
+    ),
     "linear": Recipe(("linear",)),
     "splines": Recipe(("linear", "splines")),
     "network": Recipe(("network",)),

@@ -45,7 +45,7 @@ def blended(predictions: list[Prediction], weights: Floats, offset: Prediction) 
 
 def noise_inputs(blend: Prediction, X: Floats) -> Floats:
     """What the models of the noise read. Stored ones depend on this order."""
-    return np.vstack([blend.value, blend.hints.T, X.T], dtype=np.float32, casting="same_kind").T
+    return np.vstack([blend.value, blend.hints.T, X.T]).T
 
 
 @storable("learner-inputs")

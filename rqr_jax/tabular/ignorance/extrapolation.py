@@ -63,28 +63,28 @@ class Extrapolation(NamedTuple):
         departures = [_departures(probe, readout, column, X[:, place]) for column, place in pairs]
         tail = min(_TAIL_ROWS, len(X) // 2)
         least, low, high, greatest = np.sort(X[:, layout.in_design[is_kept]], axis=0)[[0, tail, -1 - tail, -1]]
+        tails = _TAIL_MULTIPLE * np.stack([low - least, greatest - high]) / (greatest - least)
         return cls(
             places=layout.in_design[is_kept],
             ranges=np.stack([least, greatest]),
             departures=np.reshape(departures, (-1, 2)).T,
-            margins=np.maximum(
-                _TAIL_MULTIPLE * np.stack([low - least, greatest - high]) / (greatest - least), _LEAST_WARNED
-            ),
+            margins=np.maximum(tails, _LEAST_WARNED + 2 * _TAIL_ROWS / len(X)),
         )
 
     def distances(self, X: Floats) -> tuple[Indices, Floats]:
-        """The rows with any value beyond its range, and how far each lies under and over it: (2, those rows, places)."""
+        """The rows with a value beyond its range, and how far under and over each lies: (2, those rows, places)."""
         least, greatest = self.ranges
         values = X[:, self.places]
         rows = np.flatnonzero(((values < least) | (values > greatest)).any(1))
         return rows, np.maximum([least - values[rows], values[rows] - greatest], 0) / (greatest - least)
 
     def allowance(self, X: Floats) -> Floats:
-        """Shaped (2, rows). Over the first range's length the slope itself may grow, by half on average."""
+        """Shaped (2, rows). Over the first range's length the slope itself may steepen, as a parabola's does."""
         rows, distances = self.distances(X)
-        under, over = distances * (1 + np.minimum(distances, 1) / 2)
+        under, over = distances * (1 + np.minimum(distances, 1))
         allowance = np.zeros((2, len(X)))
-        allowance[:, rows] = self.departures @ over.T + self.departures[::-1] @ under.T
+        # Several columns' departures are unlikely all to go one way.
+        allowance[:, rows] = np.sqrt(self.departures**2 @ over.T**2 + self.departures[::-1] ** 2 @ under.T**2)
         return allowance
 
     def warn(self, X: Floats, names: list[str]) -> None:

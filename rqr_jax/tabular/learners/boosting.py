@@ -195,5 +195,7 @@ def fit_boosted(rows: FoldedRows, learning_rate: float, most_trees: int, **chang
     if count > _ROWS_TO_REFIT:
         rounds = round(_SLOWING * (1 + 1 / len(splits)) * len(learner.leaves) / len(models))
         slower = settings | {"learning_rate": learning_rate / _SLOWING}
-        learner = Boosted.from_text(lightgbm.train(slower, binned, rounds, keep_training_booster=True).model_to_string())
+        learner = Boosted.from_text(
+            lightgbm.train(slower, binned, rounds, keep_training_booster=True).model_to_string()
+        )
     return CrossFit(learner=learner, out_of_fold=rows.out_of_fold(models))

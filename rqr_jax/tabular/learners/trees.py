@@ -138,7 +138,9 @@ class Trees:
     def __call__(self, X: Floats) -> Prediction:
         rows = np.pad(X.astype(np.float32), [(0, 0), (0, -X.shape[1] % 32)])
         blocks = padded_blocks(rows, _FEW_ROWS if len(X) <= _FEW_ROWS else _ROW_BLOCK)
-        total, total_square = np.hstack([np.asarray(_walk(self._on_device, block)) for block in blocks], dtype=float)[:, : len(X)]
+        total, total_square = np.hstack([np.asarray(_walk(self._on_device, block)) for block in blocks], dtype=float)[
+            :, : len(X)
+        ]
         if self.baseline is not None:
             return Prediction.without_hints(self.baseline + total)
         return _averaged(total / len(self.roots), total_square / len(self.roots))
