@@ -1,6 +1,7 @@
-"""The default IntervalRegressor at coverage 0.9 beside LightGBM recipes and MAPIE, and what its tilt adds.
+"""IntervalRegressor at coverage 0.9 beside LightGBM recipes and MAPIE: its widths, its time, and what its tilt adds.
 
-Each table is split 80/20 with seeds 0 to 2. Widths are in deviations of the response.
+Each table is split 80/20 with seeds 0 to 2. Widths are in deviations of the response. Times are of a fit and its test
+rows' intervals, as multiples of the three recipes' together, in one process.
 """
 
 import warnings
@@ -14,34 +15,36 @@ from scipy.stats import gmean
 from timing import show, tables, timed
 
 import rqr_jax as rqr
-from rqr_jax.data.frames import as_frame, as_table
+from rqr_jax.data.frames import as_frame
 from rqr_jax.tabular import fitting
+from rqr_jax.tabular.dependence import Dependence
 from rqr_jax.tabular.preparation import TrainingTable, prepare
-from rqr_jax.tabular.readout.band import BandReadout, band
+from rqr_jax.tabular.readout.band import BandReadout
 from rqr_jax.tabular.settings import TableSettings
-from rqr_jax.tabular.support import Support
 
 COVERAGE, SEEDS = baselines.COVERAGE, range(3)
 RECIPES = ["cqr", "split", "normalized"]
+NOISELESS = ["yacht", "naval"]
 
 
-def ours(X, y, X_test):
-    """The default fit, in the two steps that it takes, and then its features under simpler readouts."""
+def ours(X, y, X_test, features):
+    return rqr.IntervalRegressor(features=features).fit(X, y).predict_interval(X_test).T
+
+
+def ablated(X, y, X_test):
+    """The default's own features and calibration rows, under simpler readouts."""
     table, named = as_frame(X)
     settings = TableSettings.checked(rqr.IntervalRegressor(), table.columns)
-    data = TrainingTable(table=table, named=named, y=y, weights=np.ones(len(y)))
-    prepared, preparing = timed(prepare, data, settings, np.random.RandomState(0))
-    chosen, reading = timed(fitting.fit_level, prepared, COVERAGE, "shortest")
-    plain = BandReadout(half_width=1.0, parallel_roots=None)
-    out_of_fold = band(len(prepared.learning.y), 1.0) if prepared.mode == "cross" else None
-    levels = {
-        "ours": chosen,
-        "band": fitting.calibrated(prepared, plain, out_of_fold, COVERAGE, each_side=False),
-        "tilt 0": fitting.fit_level(prepared, COVERAGE, 0.0),
+    data = TrainingTable(table, named, y, np.ones(len(y)), Dependence.find(table, y, settings))
+    prepared = prepare(data, settings, np.random.RandomState(0))
+    readouts = {
+        "band": [fitting.FittedReadout(BandReadout(half_width=1.0, parallel_roots=None), None)],
+        "tilt 0": fitting.fit_readouts(prepared, replace(settings, tilt=0.0), may_sample=False),
     }
-    models = {name: fitting.finish(prepared, [level], y, settings) for name, level in levels.items()}
-    models["untrimmed"] = replace(models["ours"], support=Support())
-    return {name: model.intervals(as_table(X_test))[:, 0].T for name, model in models.items()}, preparing + reading
+    ends = {name: fitting.finish(prepared, own, data, settings).intervals(X_test) for name, own in readouts.items()}
+    # Only "shortest" trims, and a number for the tilt calibrates in the same way.
+    untrimmed = fitting.finish(prepared, fitting.fit_readouts(prepared, settings), data, replace(settings, tilt=0.0))
+    return {name: own[:, 0].T for name, own in (ends | {"untrimmed": untrimmed.intervals(X_test)}).items()}
 
 
 def mapie(X, y, X_test):
@@ -66,30 +69,29 @@ def figures(path):
     numbers = pd.get_dummies(X).to_numpy(float)
     for seed in SEEDS:
         learn, test = baselines.table_split(len(y), seed)
-        ends, elapsed = ours(X.iloc[learn], y[learn], X.iloc[test])
-        for peer in (baselines.lightgbm_intervals, mapie):
-            ends |= peer(numbers[learn], y[learn], numbers[test])
+        ends, baseline = timed(baselines.lightgbm_intervals, numbers[learn], y[learn], numbers[test])
+        seconds = {}
+        for features in ("auto", "trees"):
+            ends[features], seconds[features] = timed(ours, X.iloc[learn], y[learn], X.iloc[test], features)
+        ends |= ablated(X.iloc[learn], y[learn], X.iloc[test]) | mapie(numbers[learn], y[learn], numbers[test])
         for method, (lower, upper) in ends.items():
-            covered, width = np.mean((lower <= y[test]) & (y[test] <= upper)), np.maximum(upper - lower, 0).mean()
             yield {
                 "table": path.stem,
                 "method": method,
-                "coverage": covered,
-                "width": width / y.std(),
-                "seconds": elapsed,
+                "coverage": np.mean((lower <= y[test]) & (y[test] <= upper)),
+                "width": np.maximum(upper - lower, 0).mean() / y.std(),
+                "time": seconds.get(method, np.nan) / baseline,
             }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    means = (
-        pd.DataFrame(row for path in tables(__doc__) for row in figures(path))
-        .groupby(["table", "method"], sort=False)
-        .mean()
-    )
-    widths = means.width.unstack()
-    show(means.coverage.unstack().assign(seconds=means.seconds.unstack().ours).reset_index())
-    show(widths.assign(best=widths[RECIPES].min(axis=1)).reset_index())
-    show(
-        [{name: gmean(widths.ours / other) for name, other in widths.assign(best=widths[RECIPES].min(axis=1)).items()}]
-    )
+    rows = pd.DataFrame(row for path in tables(__doc__) for row in figures(path))
+    means = rows.groupby(["table", "method"], sort=False).mean().unstack()
+    widths = means.width.assign(best=means.width[RECIPES].min(axis=1))
+    times = means.time.dropna(axis=1)
+    for table in (means.coverage, widths, times):
+        show(table.reset_index())
+    noisy = widths.drop(NOISELESS, errors="ignore")
+    show({"features": own} | {name: gmean(noisy[own] / noisy[name]) for name in noisy} for own in times)
+    show([times.apply(gmean).to_dict()])

@@ -148,10 +148,10 @@ class Encoder:
         design[layout.in_design] = values
         design[layout.in_design[layout.flags_gaps] + 1] = gaps[layout.flags_gaps]
         unknown[layout.in_table] = gaps
-        for index, column in enumerate(self.columns):
+        for number, column in enumerate(self.columns):
             if isinstance(column, CategoryColumn) and column.levels:
                 places = column.places(frame[column.name])
-                unknown[index] = places < 0
+                unknown[number] = places < 0
                 indicators = np.arange(len(column.levels))[:, None] == places
-                np.subtract(indicators, column.shares[:, None] * (places >= 0), out=design[self.spans[index]])
+                np.subtract(indicators, column.shares[:, None] * (places >= 0), out=design[self.spans[number]])
         return Encoded(X=design.T, unknown=unknown.T)

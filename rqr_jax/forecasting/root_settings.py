@@ -95,7 +95,9 @@ def calibrated_settings(settings: RootSettings, errors: Floats, ends: Floats) ->
         # With few scores the extreme on each side is too rough a guide, so both sides start from one rank.
         is_ample = len(known) >= 5 * conformal.fewest_rows(coverage, "each")
         latest = known[-max(_CALIBRATING_ROWS, round(40 / (1 - coverage))) :]
-        calibration = conformal.Calibration.fit(latest, coverage, is_ample and bool(settings.each_side[level, ahead]))
+        tails: conformal.Tails = "each" if is_ample and settings.each_side[level, ahead] else "together"
+        shares = conformal.Shares.of(np.ones(len(latest)))
+        calibration = conformal.Calibration.fit(np.stack([-latest, latest]), shares, coverage, tails)
         # The filters were chosen on these same values, and h-step scores overlap. Both matter in a short series.
         caution = 1 + _CAUTION * steps[ahead] / len(known)
         stretch[level, ahead] = caution * np.array([calibration.below, calibration.above])

@@ -20,9 +20,10 @@ _FEWEST_SUBJECTS = 15
 _LEAST_REPEATED_SHARE = 0.1
 # A column whose name says nothing is an identifier only if its many values have a few rows each, and matter.
 _FEWEST_UNNAMED_SUBJECTS = 25
-_UNNAMED_ROWS = (1.5, 50)
+_MOST_UNNAMED_ROWS = 50
+_UNNAMED_REPEATED_SHARE = 0.9
 _LEAST_CORRELATION = 0.1
-_LEAST_STANDARD_ERRORS = 4.0
+_LEAST_STANDARD_ERRORS = 5.0
 _MOST_REGRESSED_COLUMNS = 200
 # Identical rows are duplicates if they are this many times as common as chance would make them.
 _BEYOND_CHANCE = 5.0
@@ -74,10 +75,13 @@ def _acts_as_identifier(column: pd.Series, residuals: Floats) -> bool:
     seen = column.notna().to_numpy()
     codes, _ = pd.factorize(column[seen], sort=is_whole(column))
     subjects = SubjectMeans.of(codes, pd.Series(residuals[seen]).rank().to_numpy())
-    correlation = subjects.between / (subjects.between + subjects.within)
+    between = subjects.between
+    if is_whole(column):
+        # A covariate's smooth effect cancels between neighbours.
+        sampling = 1 / subjects.counts[1:] + 1 / subjects.counts[:-1]
+        between = np.average(np.diff(subjects.means) ** 2 - subjects.within * sampling, weights=sampling**-2) / 2
     error = (subjects.counts @ (subjects.counts - 1) / 2 + 1) ** -0.5
-    is_rough = np.mean(np.diff(subjects.means) ** 2) > 1.3 * np.var(subjects.means)
-    return correlation > max(_LEAST_CORRELATION, _LEAST_STANDARD_ERRORS * error) and (is_rough or not is_whole(column))
+    return between / (subjects.between + subjects.within) > max(_LEAST_CORRELATION, _LEAST_STANDARD_ERRORS * error)
 
 
 def _identifier(table: pd.DataFrame, y: Floats) -> str | None:
@@ -89,11 +93,13 @@ def _identifier(table: pd.DataFrame, y: Floats) -> str | None:
             continue
         counts = column.value_counts()
         counts = counts[counts > 0]
-        if len(counts) < _FEWEST_SUBJECTS or counts[counts > 1].sum() < _LEAST_REPEATED_SHARE * len(y):
-            continue
+        repeated = counts[counts > 1].sum() / max(len(y), 1)
         if is_subject_name(name):
-            named[name] = len(counts)
-        elif len(counts) >= _FEWEST_UNNAMED_SUBJECTS and _UNNAMED_ROWS[0] <= counts.mean() <= _UNNAMED_ROWS[1]:
+            if len(counts) >= _FEWEST_SUBJECTS and repeated >= _LEAST_REPEATED_SHARE:
+                named[name] = len(counts)
+        elif repeated >= _UNNAMED_REPEATED_SHARE and len(counts) >= max(
+            _FEWEST_UNNAMED_SUBJECTS, len(y) / _MOST_UNNAMED_ROWS
+        ):
             unnamed[name] = len(counts)
     if unnamed and not named:
         residuals = _linear_residuals(table, y)

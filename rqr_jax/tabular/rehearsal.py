@@ -76,7 +76,7 @@ def rehearsed_drifts(
     origins = np.minimum(np.nanquantile(times, _ORIGINS, method="lower"), times[times < timeline.last].max())
     features = "trees" if settings.features in _SLOW_FEATURES else settings.features
     quick = replace(settings, features=features, calibrate="split")
-    needed = [np.zeros((len(settings.coverages), 0))]
+    needed: list[Floats] = [np.zeros((len(settings.coverages), 0))]
     for origin in np.unique(origins):
         # The earlier rows alone may be too few, or may not admit the tilt.
         with suppress(ValueError), warnings.catch_warnings(action="ignore", category=FitWarning):

@@ -95,7 +95,7 @@ class AdditivePilot:
         mean_spreads = even_spreads
         scale_spreads = Spreads.first_guess(scale_design, _FIRST_GROUP_SD)
         logs = np.full(len(y), log_sd)
-        values = np.zeros(len(y))
+        values: Floats = np.zeros(len(y))
         ceiling = np.inf
         is_held = False
         for _ in range(_MOST_STEPS):

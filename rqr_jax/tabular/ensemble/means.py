@@ -71,7 +71,7 @@ def fit_means(rows: FoldedRows, recipe: Recipe, coverage: float, advance: Callab
         "random trees": partial(fit_forest, rows, recipe.random_trees),
     }
     learners: dict[str, CrossFit] = {}
-    noisy_error = _NOISY_SHARE * rows.mean_error(np.average(rows.y, weights=rows.weights))
+    noisy_error = _NOISY_SHARE * rows.mean_error(float(np.average(rows.y, weights=rows.weights)))
     for name in recipe.learners:
         least_error = min((rows.mean_error(other.out_of_fold.value) for other in learners.values()), default=np.inf)
         if not (name in _DEAR and noisy_error < least_error < np.inf):

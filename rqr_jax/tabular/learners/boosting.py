@@ -35,13 +35,13 @@ _SLOWING = 1.5
 
 
 class _DeviceTrees(NamedTuple):
-    """`Boosted`, padded to one size. ``count`` is the number of trees in use."""
+    """`Boosted`, padded to one size. The first so many trees are ``used``."""
 
     features: Array
     thresholds: Array
     kept: Array
     leaves: Array
-    count: Array
+    used: Array
 
 
 @jax.jit
@@ -56,13 +56,13 @@ def _summed_leaves(trees: _DeviceTrees, columns: Array) -> Array:
         leaf = jax.lax.clz(reduce(and_, map(survivors, range(_LEAVES - 1)))).astype(jnp.int32)
         return total + trees.leaves.at[tree, leaf].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    return jax.lax.fori_loop(0, trees.count, add_tree, jnp.zeros(columns.shape[1], trees.leaves.dtype))
+    return jax.lax.fori_loop(0, trees.used, add_tree, jnp.zeros(columns.shape[1], trees.leaves.dtype))
 
 
 def _field(text: str, name: str, dtype: type) -> np.ndarray:
     """One row for each tree of LightGBM's saved model, padded with zeros."""
     lines = re.findall(rf"\n{name}=(.*)", text)
-    values = np.zeros((len(lines), _LEAVES), dtype)
+    values: np.ndarray = np.zeros((len(lines), _LEAVES), dtype)
     counts = np.array([line.count(" ") + bool(line) for line in lines])
     values[np.arange(_LEAVES) < counts[:, None]] = np.array(" ".join(lines).split(), dtype)
     return values
@@ -130,14 +130,13 @@ class Boosted:
     @cached_property
     def _on_device(self) -> _DeviceTrees:
         padding = [(0, -len(self.leaves) % _MOST_TREES), (0, 0)]
-        padded = _DeviceTrees(
-            features=np.pad(self.features, padding),
-            thresholds=np.pad(self.thresholds, padding),
-            kept=np.pad(self.kept, padding),
-            leaves=np.pad(self.leaves, padding),
-            count=np.int32(len(self.leaves)),
+        return _DeviceTrees(
+            features=jax.device_put(np.pad(self.features, padding)),
+            thresholds=jax.device_put(np.pad(self.thresholds, padding)),
+            kept=jax.device_put(np.pad(self.kept, padding)),
+            leaves=jax.device_put(np.pad(self.leaves, padding)),
+            used=jax.device_put(np.int32(len(self.leaves))),
         )
-        return jax.device_put(padded)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_on_device"}

@@ -1,4 +1,4 @@
-"""Train each fold's network on a core of its own, with the roots on the untilted RQR loss.
+"""Train the folds' networks side by side, with the roots on the untilted RQR loss.
 
 On a finite sample the tilted loss has no floor for so free a model, so only the frozen readout is tilted.
 """
@@ -54,10 +54,10 @@ class _Examples(NamedTuple):
 
 
 class _FoldRows(NamedTuple):
-    """A fold's row numbers, repeated up to a length that many tables share. ``count`` of them are for training."""
+    """A fold's row numbers, repeated up to a length that many tables share. ``distinct`` of them train."""
 
     training: NumpyOrJax
-    count: NumpyOrJax
+    distinct: NumpyOrJax
     held_out: NumpyOrJax
 
 
@@ -116,7 +116,7 @@ def _stage(
         average = optax.incremental_update(layers, average, step_size=4 / steps)
         return training._replace(layers=layers, optimizer=state), average
 
-    order = jax.random.randint(key, (4 * len(rows.training),), 0, rows.count)
+    order = jax.random.randint(key, (4 * len(rows.training),), 0, rows.distinct)
     training, average = jax.lax.fori_loop(0, steps, step, (training, training.layers))
     held_out = examples.take(jnp.asarray(rows.held_out))
     errors = jnp.abs(held_out.y - heads(average, held_out.inputs).mean)
@@ -153,7 +153,7 @@ def _padded_examples(rows: FoldedRows, inputs: NumpyOrJax, size: int) -> _Exampl
 def _fold_rows(split: Split, size: int) -> _FoldRows:
     return _FoldRows(
         training=np.resize(split.training, size).astype(np.int32),
-        count=np.array(len(split.training), np.int32),
+        distinct=np.array(len(split.training), np.int32),
         held_out=np.resize(split.held_out, _MOST_CHECKED_ROWS).astype(np.int32),
     )
 
