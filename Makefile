@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-slow test-oldest lint
 
 demo: .venv/installed
-	$(BIN)/rqr fit examples/concrete.csv --target strength -o concrete.rqr
+	$(BIN)/rqr fit examples/flights.csv --target delay -o flights.rqr
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"

@@ -3,6 +3,7 @@
 The first table is synthetic, with 60 columns of numbers and 20 of categories. The others are those in the folder.
 """
 
+import logging
 import warnings
 
 import numpy as np
@@ -49,6 +50,7 @@ def figures(name, table):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)
     named = {"80 columns": wide_table()} | {path.stem: pd.read_csv(path)[:MOST_FITTED_ROWS] for path in tables(__doc__)}
     show(figures(name, table) for name, table in named.items())
     wide = named["80 columns"]

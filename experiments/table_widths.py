@@ -4,6 +4,7 @@ Each table is split 80/20 with seeds 0 to 2. Widths are in deviations of the res
 rows' intervals, as multiples of the three recipes' together, in one process.
 """
 
+import logging
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -86,6 +87,7 @@ def figures(path):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)
     rows = pd.DataFrame(row for path in tables(__doc__) for row in figures(path))
     means = rows.groupby(["table", "method"], sort=False).mean().unstack()
     widths = means.width.assign(best=means.width[RECIPES].min(axis=1))

@@ -21,6 +21,9 @@ FEWEST_LEARNING_ROWS = 6
 _LINEAR_SHARE = 0.25
 _LEARNED_SHARE = 0.12
 _ENOUGH_ROWS = 3000
+# A small table gives more, up to where one fit's coverage varies by about 0.03.
+_SMALL_TABLE_SHARE = 0.2
+_STEADY_ROWS = 98
 _HARMLESS_EXCESS = 0.002
 
 
@@ -47,12 +50,13 @@ def calibration_mode(calibrate: bool | str, y: Floats) -> str:
     return "split" if calibrate else "none"
 
 
-def _calibrating_count(clusters: int, settings: TableSettings, is_learned: bool) -> int:
+def _calibrating_count(clusters: int, settings: TableSettings, learns_mean: bool) -> int:
     """About the usual share. A nearby count is taken if the conformal rank then needs less rounding up."""
     fewest = conformal.fewest_rows(max(settings.coverages), settings.tails)
     count = math.floor(_LINEAR_SHARE * clusters)
-    if is_learned:
+    if learns_mean:
         count = min(math.floor(_LEARNED_SHARE * clusters), max(_ENOUGH_ROWS, clusters // 20))
+        count = max(count, min(math.floor(_SMALL_TABLE_SHARE * clusters), _STEADY_ROWS))
     # With the fewest, the one worst score sets every width.
     steady = 2 * fewest + 1
     count = max(count, steady if clusters >= 3 * steady else fewest)
@@ -65,9 +69,9 @@ def _calibrating_count(clusters: int, settings: TableSettings, is_learned: bool)
     return min(range(max(count - reach, fewest), min(count + reach, clusters - FEWEST_LEARNING_ROWS) + 1), key=cost)
 
 
-def _calibrating_clusters(groups: Indices, settings: TableSettings, is_learned: bool) -> Indices:
+def _calibrating_clusters(groups: Indices, settings: TableSettings, learns_mean: bool) -> Indices:
     """The first ones; and more from any group that has too few among those, but enough to spare."""
-    count = _calibrating_count(len(groups), settings, is_learned)
+    count = _calibrating_count(len(groups), settings, learns_mean)
     fewest = conformal.fewest_rows(max(settings.coverages), settings.tails)
     by_group = pd.Series(groups).groupby(groups)
     is_needed = (by_group.cumcount() < fewest) & (by_group.transform("size") >= 2 * fewest + FEWEST_LEARNING_ROWS)
@@ -78,7 +82,7 @@ def divide(
     clusters: Indices,
     settings: TableSettings,
     mode: str,
-    is_learned: bool,
+    learns_mean: bool,
     rng: np.random.RandomState,
     groups: Indices | None = None,
     times: Floats | None = None,
@@ -98,7 +102,7 @@ def divide(
         )
     if mode == "split":
         cluster_groups = np.zeros(len(order), int) if groups is None else groups[firsts[order]]
-        order = np.delete(order, _calibrating_clusters(cluster_groups, settings, is_learned))
+        order = np.delete(order, _calibrating_clusters(cluster_groups, settings, learns_mean))
     folds = np.full(len(firsts), -1)
     count = _QUICK_FOLDS if settings.features == "trees" else FOLDS
     if times is None:

@@ -138,7 +138,8 @@ def prepare(data: TrainingTable, settings: TableSettings, rng: np.random.RandomS
     mode = calibration_mode(settings.calibrate, data.y)
     groups = None if settings.groups is None else labels(data.table[settings.groups]).codes
     times = times_of(data.table[settings.time]) if settings.time else None
-    division = divide(data.clusters, settings, mode, _is_learned(settings.features, data), rng, groups, times)
+    learns_mean = _is_learned(settings.features, data) and not isinstance(settings.features, FrozenEstimator)
+    division = divide(data.clusters, settings, mode, learns_mean, rng, groups, times)
     encoder = _fit_encoder(data, settings, division.learning)
     seed = int(rng.randint(2**30))
 

@@ -63,7 +63,7 @@ def test_rows_that_are_present_twice_hold_the_coverage_of_fresh_ones():
         X, y = independent(400, rng)
         new, new_y = independent(2000, rng)
         shares.append(covered(quick().fit(pd.concat([X, X]), np.r_[y, y]).predict_interval(new), new_y))
-    assert np.mean(shares) == pytest.approx(0.9, abs=3 * np.sqrt(0.09 / 49 / 6))
+    assert np.mean(shares) == pytest.approx(0.9, abs=3 * np.sqrt(0.09 / 79 / 6))
 
 
 @pytest.mark.parametrize(("name", "clusters"), [("subject", None), ("g", None), ("g", "g")])

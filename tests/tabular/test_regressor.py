@@ -23,7 +23,7 @@ from rqr_jax.tabular.settings import TableSettings
 from tests.support import compilations, covered
 
 UNMET_CHECKS = {
-    "check_sample_weight_equivalence_on_dense_data": "Repeated rows are divided apart, and a weighted row is not.",
+    "check_sample_weight_equivalence_on_dense_data": "Repeating a row changes how the rows are divided.",
 }
 linear = partial(rqr.IntervalRegressor, features="linear")
 NOISE = stats.gamma(2, loc=-2)
