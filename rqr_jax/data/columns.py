@@ -27,7 +27,7 @@ _MOST_CODES = 20
 _FEW_CELLS = 16
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_DATE_KINDS = {"datetime64", "datetime", "date"}
+_DATE_KINDS = {"datetime64", "datetime", "date", "period"}
 _ID_NAME = r"(?i:(^|[\W_])(id|no\.?|nr\.?|#)|^(index|idx|key|row|unnamed: \d+|column 1))$|[a-z]I[Dd]$"
 
 
@@ -62,6 +62,8 @@ def as_days(name: str, column: pd.Series, usually_day_first: bool | None = None)
         cells = Cells.of(column.rename(name))
         day_first = usually_day_first if is_day_first(cells.distinct) is None else None
         column = cells.whole(read_dates(cells.distinct, day_first), "dates")
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
     stamps = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
     return _checked(name, "dates", column, (stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1))
 

@@ -114,7 +114,8 @@ def times_of(column: pd.Series) -> Floats:
 
 def _time_column(table: pd.DataFrame) -> str | None:
     """The column of dates that runs latest, since any others are likely to be of births or beginnings."""
-    latest = {name: np.nanmax(times_of(column)) for name, column in table.items() if holds_dates(column.dropna())}
+    dated = (name for name, column in table.items() if holds_dates(column) and column.notna().any())
+    latest = {name: np.nanmax(times_of(table[name])) for name in dated}
     return max(latest, key=latest.__getitem__, default=None)
 
 

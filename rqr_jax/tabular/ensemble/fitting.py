@@ -45,10 +45,10 @@ def fit_ensemble(
     inputs = LearnerInputs.of(given.X)
     rows = rows._replace(X=inputs(given.X))
     is_own = not isinstance(kind, str)
-    recipe = Recipe(learners=()) if is_own else RECIPES[kind]
+    recipe = Recipe(learners=()) if is_own else RECIPES[kind if len(inputs.columns) else "linear"]
     with progress("Fitting features", len(recipe.learners) + 2) as report:
         done = count(1)
-        response_scale = ResponseScale.of(rows.y, helpful_log(rows) if may_log and not is_own else None)
+        response_scale = ResponseScale.of(rows.y, helpful_log(rows) if may_log and not is_own and len(inputs.columns) else None)
         working = rows._replace(y=rounded(response_scale.forward(rows.y), "float64"))
         trend = None if is_own or time_place not in inputs.columns else Trend.fit(working, inputs.columns == time_place)
         along_trend = np.zeros(len(rows.y)) if trend is None else trend(working.X)
@@ -72,10 +72,9 @@ def fit_ensemble(
             mean = blended(kept, weights[weights > 0], effects._replace(value=along_trend + effects.value))
 
         errors = working._replace(X=noise_inputs(mean, working.X).astype(np.float32), y=working.y - mean.value)
-        with_trees = kind not in ("linear", "splines")
-        scales = fit_scales(errors, mean.hints.shape[1], with_trees)
+        scales = fit_scales(errors, mean.hints.shape[1], recipe.scale_boosting)
         report(next(done))
-        leans = fit_leans(errors, with_trees)
+        leans = fit_leans(errors, recipe.lean_boosting)
 
     law = RowLaw(mean=mean.value, log_scale=scales.out_of_fold / SIZE_POWER, lean=leans.out_of_fold)
     means = tuple(learners[name].learner for name in blend if name in learners)

@@ -12,7 +12,7 @@ from rqr_jax.data.scaling import LogScale, ResponseScale
 from rqr_jax.runtime.kernel_arrays import rounded
 from rqr_jax.tabular.learners.additive import fit_additive
 from rqr_jax.tabular.learners.base import CrossFit, FoldedRows
-from rqr_jax.tabular.learners.boosting import fit_boosted
+from rqr_jax.tabular.learners.boosting import Boosting, fit_boosted
 from rqr_jax.tabular.learners.network_training import fit_network
 from rqr_jax.tabular.learners.trees import fit_forest
 
@@ -21,23 +21,29 @@ class Recipe(NamedTuple):
     """The learners in the order of their cost, and how hard each fold's trees work."""
 
     learners: tuple[str, ...]
-    learning_rate: float = 0.08
-    boosted_trees: int = 400
+    mean_boosting: Boosting = Boosting(learning_rate=0.08, most_trees=400, may_refit=True)
+    scale_boosting: Boosting | None = Boosting(learning_rate=0.06, most_trees=100)
+    lean_boosting: Boosting | None = Boosting(learning_rate=0.08, most_trees=60)
     random_trees: int = 30
 
 
 RECIPES = {
     "auto": Recipe(("linear", "splines", "boosted trees", "random trees", "network")),
     "trees": Recipe(
-        ("linear", "boosted trees", "random trees"), learning_rate=0.16, boosted_trees=150, random_trees=10
+        ("linear", "boosted trees", "random trees"),
+        mean_boosting=Boosting(learning_rate=0.2, most_trees=120),
+        scale_boosting=Boosting(learning_rate=0.2, most_trees=30),
+        lean_boosting=None,
+        random_trees=10,
     ),
-    "linear": Recipe(("linear",)),
-    "splines": Recipe(("linear", "splines")),
+    "linear": Recipe(("linear",), scale_boosting=None, lean_boosting=None),
+    "splines": Recipe(("linear", "splines"), scale_boosting=None, lean_boosting=None),
     "network": Recipe(("network",)),
 }
+_TRIAL_BOOSTING = Boosting(learning_rate=0.35, most_trees=25)
 _LEAST_WEIGHT = 0.05
 _FEWEST_TRIAL_ROWS = 100
-_MOST_TRIAL_ROWS = 5000
+_MOST_TRIAL_ROWS = 3000
 # Where the other learners leave this share of a constant's error, the response is mostly noise, and the dear learners
 # do not earn their time.
 _DEAR = ("random trees", "network")
@@ -48,7 +54,7 @@ def _trial_error(rows: FoldedRows, log: LogScale | None) -> float:
     """Of quick trees that are fitted on this scale, in the response's own units."""
     scale = ResponseScale.of(rows.y, log)
     trial = rows._replace(y=rounded(scale.forward(rows.y), "float64"), fold=rows.fold % 2)
-    return rows.mean_error(scale.back(fit_boosted(trial, learning_rate=0.25, most_trees=60).out_of_fold.value))
+    return rows.mean_error(scale.back(fit_boosted(trial, _TRIAL_BOOSTING).out_of_fold.value))
 
 
 def helpful_log(rows: FoldedRows) -> LogScale | None:
@@ -67,7 +73,7 @@ def fit_means(rows: FoldedRows, recipe: Recipe, coverage: float, advance: Callab
     fits: dict[str, Callable[[], CrossFit]] = {
         "linear": partial(fit_additive, rows, straight=every_column),
         "splines": partial(fit_additive, rows, curved=every_column),
-        "boosted trees": partial(fit_boosted, rows, recipe.learning_rate, recipe.boosted_trees),
+        "boosted trees": partial(fit_boosted, rows, recipe.mean_boosting),
         "random trees": partial(fit_forest, rows, recipe.random_trees),
     }
     learners: dict[str, CrossFit] = {}

@@ -9,11 +9,10 @@ import numpy as np
 from rqr_jax.core.arrays import Floats
 from rqr_jax.tabular.learners.additive import fit_additive
 from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Learner
-from rqr_jax.tabular.learners.boosting import fit_boosted
+from rqr_jax.tabular.learners.boosting import Boosting, fit_boosted
 
 _Fit = Callable[[FoldedRows], CrossFit]
 
-_LEARNING_RATE = 0.06
 # An interval's ends answer to the larger errors, which this power of their sizes favours.
 SIZE_POWER = 1.5
 
@@ -25,7 +24,7 @@ class Stages(NamedTuple):
     out_of_fold: Floats
 
 
-def _scale_choices(rows: FoldedRows, hint_count: int, with_trees: bool) -> list[list[_Fit]]:
+def _scale_choices(rows: FoldedRows, hint_count: int, boosting: Boosting | None) -> list[list[_Fit]]:
     """The models among which each stage chooses. The columns are those of `noise_inputs`."""
     mean, hints, covariates = np.split(np.arange(rows.X.shape[1]), [1, 1 + hint_count])
     additive = partial(fit_additive, is_scale=True)
@@ -37,14 +36,13 @@ def _scale_choices(rows: FoldedRows, hint_count: int, with_trees: bool) -> list[
         ],
         [partial(additive, straight=covariates), partial(additive, curved=covariates)],
     ]
-    if with_trees:
+    if boosting is not None:
         leaf = int(np.clip(len(rows.y) / 30, 20, 60))
-        trees = partial(fit_boosted, learning_rate=_LEARNING_RATE, most_trees=100, objective="gamma")
-        choices.append([partial(trees, num_leaves=12, min_data_in_leaf=leaf)])
+        choices.append([partial(fit_boosted, boosting=boosting, objective="gamma", num_leaves=12, min_data_in_leaf=leaf)])
     return choices
 
 
-def fit_scales(errors: FoldedRows, hint_count: int, with_trees: bool) -> Stages:
+def fit_scales(errors: FoldedRows, hint_count: int, boosting: Boosting | None) -> Stages:
     """Stages of gamma regression on a power of the errors' sizes, each kept only if it helps on held-out rows."""
     rows = errors._replace(y=(np.abs(errors.y) + 0.01 * np.median(np.abs(errors.y)) + 1e-7) ** SIZE_POWER)
 
@@ -60,18 +58,18 @@ def fit_scales(errors: FoldedRows, hint_count: int, with_trees: bool) -> Stages:
 
     constant = fit_additive(rows, is_scale=True)
     stages = Stages(learners=(constant.learner,), out_of_fold=constant.out_of_fold.value)
-    for fits in _scale_choices(rows, hint_count, with_trees):
+    for fits in _scale_choices(rows, hint_count, boosting):
         best = min((extended(stages, fit) for fit in fits), key=deviance)
         if deviance(best) < deviance(stages) - 1 / len(rows.y):
             stages = best
     return stages
 
 
-def fit_leans(errors: FoldedRows, with_trees: bool) -> Stages:
+def fit_leans(errors: FoldedRows, boosting: Boosting | None) -> Stages:
     """A model of the errors' signs, whose mean falls as the noise skews right. It is kept only if it predicts them."""
     rows = errors._replace(y=np.sign(errors.y))
-    if with_trees:
-        model = fit_boosted(rows, _LEARNING_RATE, most_trees=75, num_leaves=8, min_data_in_leaf=50)
+    if boosting is not None:
+        model = fit_boosted(rows, boosting, num_leaves=8, min_data_in_leaf=50)
     else:
         model = fit_additive(rows, curved=np.arange(rows.X.shape[1]))
     lean = model.out_of_fold.value

@@ -1,6 +1,7 @@
 """The allowance for a number beyond its fitted range, where its effect may go on at any slope that it has shown."""
 
 import warnings
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from rqr_jax.core.arrays import Floats, Indices
 from rqr_jax.core.checks import FitWarning
 from rqr_jax.storage.records import storable
+from rqr_jax.tabular.features import Features
 from rqr_jax.tabular.ignorance.probe import Probe
+from rqr_jax.tabular.learners.own import Given
 from rqr_jax.tabular.readout.fitting import Readout
 
 _STRETCHES = 6
-_ROWS_PER_CURVE = 8
+_PROBE_ROWS_PER_CURVE = 8
 # A row draws a warning from this share of the range beyond it, or from so many times the reach of the last ten values.
 _LEAST_WARNED = 0.1
 _TAIL_MULTIPLE = 5.0
@@ -28,16 +31,20 @@ def _lenders(values: Floats) -> Indices:
     return nearest[np.abs(values[nearest] - places) <= np.ptp(values) / (4 * _STRETCHES)]
 
 
-def _departures(probe: Probe, readout: Readout, column: int, values: Floats) -> Floats:
+def _along_range(probe: Probe, column: int, lenders: Indices) -> Given:
+    """A few rows, once with each lender's value."""
+    rows = probe.rows[: -(-len(probe.rows) // _PROBE_ROWS_PER_CURVE)]
+    return probe.borrowing(column, np.tile(rows, len(lenders)), np.repeat(lenders, len(rows)))
+
+
+def _departures(readout: Readout, features: Features, values: Floats) -> Floats:
     """How fast the response may fall below, and rise above, the prediction as the value grows by its whole range.
 
-    The prediction itself may stand still out there, or follow the overall slope.
+    ``features`` are those along the range, at these ``values``. The prediction itself may stand still out there,
+    or follow the overall slope.
     """
-    lenders = _lenders(values)
-    rows = probe.rows[: -(-len(probe.rows) // _ROWS_PER_CURVE)]
-    features = probe.features(probe.borrowing(column, np.tile(rows, len(lenders)), np.repeat(lenders, len(rows))))
-    curves = features.responses(readout.intervals(features.X).midpoint).reshape(len(lenders), len(rows))
-    slopes = np.diff(curves, axis=0) / np.diff(values[lenders])[:, None] * np.ptp(values)
+    curves = features.responses(readout.intervals(features.X).midpoint).reshape(len(values), -1)
+    slopes = np.diff(curves, axis=0) / np.diff(values)[:, None] * np.ptp(values)
     overall = curves[-1] - curves[0]
     return np.mean([np.maximum(overall, 0) - slopes.min(0), slopes.max(0) - np.minimum(overall, 0)], axis=1).clip(0)
 
@@ -59,10 +66,15 @@ class Extrapolation(NamedTuple):
         layout = probe.encoder.numbers
         X = probe.learning.X
         is_kept = (np.ptp(X[:, layout.in_design], axis=0) > 0) & (layout.in_design != skipped)
-        pairs = zip(layout.in_table[is_kept], layout.in_design[is_kept], strict=True)
-        departures = [_departures(probe, readout, column, X[:, place]) for column, place in pairs]
+        columns = X[:, layout.in_design[is_kept]].T
+        lenders = [_lenders(values) for values in columns]
+        answers = probe.answers(map(partial(_along_range, probe), layout.in_table[is_kept], lenders))
+        departures = [
+            _departures(readout, features, values[own])
+            for features, values, own in zip(answers, columns, lenders, strict=True)
+        ]
         tail = min(_TAIL_ROWS, len(X) // 2)
-        least, low, high, greatest = np.sort(X[:, layout.in_design[is_kept]], axis=0)[[0, tail, -1 - tail, -1]]
+        least, low, high, greatest = np.sort(columns)[:, [0, tail, -1 - tail, -1]].T
         tails = _TAIL_MULTIPLE * np.stack([low - least, greatest - high]) / (greatest - least)
         return cls(
             places=layout.in_design[is_kept],

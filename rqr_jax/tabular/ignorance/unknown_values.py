@@ -1,5 +1,6 @@
 """The allowance for a blank, a rare category or a new one, which the features take for a typical value."""
 
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,8 +36,10 @@ class UnknownValues(NamedTuple):
     @classmethod
     def probed(cls, probe: Probe, unknown: Mask, skipped: str | None) -> Self:
         used = [index for index, column in enumerate(probe.encoder.columns) if column.names and column.name != skipped]
-        actual = probe.features(probe.learning.take(probe.rows))
-        return cls(probe=probe, unknown=unknown, actual=actual, blanked={index: probe.blanked(index) for index in used})
+        answers = probe.answers(chain([probe.learning.take(probe.rows)], map(probe.blanked, used)))
+        actual = next(answers)
+        blanked = dict(zip(used, answers, strict=True))
+        return cls(probe=probe, unknown=unknown, actual=actual, blanked=blanked)
 
     def _share_needed(self, column: int, misses: Floats, allowance: Floats, coverage: float) -> float:
         """Where the fit saw many unknown values, its own scale has allowed for them, in whole or in part."""

@@ -14,6 +14,7 @@ from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Prediction
 from rqr_jax.tabular.learners.ridge import FoldedRidge
 
 _MOST_ROWS = 30_000
+_MOST_SCALE_ROWS = 8000
 _MOST_TERMS = 400
 _MOST_KNOTS = 9
 _CACHED_VALUES = 2**15
@@ -88,7 +89,7 @@ def fit_additive(
     rows: FoldedRows, curved: Indices = NO_COLUMNS, straight: Indices = NO_COLUMNS, is_scale: bool = False
 ) -> CrossFit:
     """Splines in the ``curved`` columns and lines in the ``straight``; of the log mean, if ``y`` ``is_scale``."""
-    some = rows.take(slice(_MOST_ROWS))
+    some = rows.take(slice(_MOST_SCALE_ROWS if is_scale else _MOST_ROWS))
     count = int(np.clip(min(len(rows.y) / 8, _MOST_TERMS) / max(len(curved), 1) - 1, 0, _MOST_KNOTS))
     quantiles = np.sort(some.X[:, curved], axis=0)[np.rint(np.linspace(0, len(some.y) - 1, count)).astype(int)]
     unfitted = Additive(
@@ -99,7 +100,7 @@ def fit_additive(
     terms = unfitted.terms(some.X)
     ridge = FoldedRidge(some._replace(X=terms))
     by_fold = ridge.fit_log_mean(some.y) if is_scale else ridge.fit(some.y)
-    rest = rows.X[_MOST_ROWS:]
+    rest = rows.X[len(some.y) :]
     later = (unfitted.terms(rest[chunk]) for chunk in row_chunks(len(rest), terms.shape[1]) if len(rest))
     values = by_fold[:, 0] + np.vstack([terms @ by_fold[:, 1:].T, *(part @ by_fold[:, 1:].T for part in later)])
     return CrossFit(

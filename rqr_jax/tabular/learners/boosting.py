@@ -31,7 +31,9 @@ _FEW_ROWS = 16
 _ROWS_WORTH_THREADS = 50_000
 # On more rows than this, one model of them all, at a slower rate, is as good as the folds' average and far smaller.
 _ROWS_TO_REFIT = 3000
-_SLOWING = 1.5
+_SLOWING = 2.4
+# The folds' models then only give held-out errors and a count of trees, so they learn faster.
+_HASTE = 1.6
 
 
 class _DeviceTrees(NamedTuple):
@@ -152,13 +154,24 @@ class Boosted:
         return Prediction.without_hints(np.concatenate(sums, dtype=float)[: len(X)])
 
 
-def fit_boosted(rows: FoldedRows, learning_rate: float, most_trees: int, **changes: float | str) -> CrossFit:
+class Boosting(NamedTuple):
+    """How hard each fold's trees work, and whether many rows get one model of them all for prediction."""
+
+    learning_rate: float
+    most_trees: int
+    may_refit: bool = False
+
+
+def fit_boosted(rows: FoldedRows, boosting: Boosting, **changes: float | str) -> CrossFit:
     """``changes`` replace the settings that suit so many rows. Under ``objective="gamma"`` it predicts a log mean."""
     import lightgbm
     from joblib import cpu_count
 
     count = len(rows.y)
     splits = rows.splits()
+    refits = boosting.may_refit and count > _ROWS_TO_REFIT
+    haste = _HASTE if refits else 1
+    learning_rate = haste * boosting.learning_rate
     settings = {
         "objective": "l2",
         "learning_rate": learning_rate,
@@ -176,13 +189,13 @@ def fit_boosted(rows: FoldedRows, learning_rate: float, most_trees: int, **chang
     # The columns are binned once, for all the folds.
     weights = rows.weights if np.ptp(rows.weights) else None
     binned = lightgbm.Dataset(rows.X, rows.y, weight=weights, params=settings, free_raw_data=False).construct()
-    patience = max(round(1.5 / learning_rate), 8)
+    patience = max(round(1.2 / learning_rate), 5)
 
     def fit(split: Split) -> Boosted:
         booster = lightgbm.train(
             settings,
             binned.subset(split.training),
-            most_trees,
+            round(boosting.most_trees / haste),
             valid_sets=[binned.subset(split.held_out)],
             callbacks=[lightgbm.early_stopping(patience, verbose=False)],
             keep_training_booster=True,
@@ -191,7 +204,7 @@ def fit_boosted(rows: FoldedRows, learning_rate: float, most_trees: int, **chang
 
     models = on_every_core(fit, splits)
     learner = Boosted.averaged(models)
-    if count > _ROWS_TO_REFIT:
+    if refits:
         rounds = round(_SLOWING * (1 + 1 / len(splits)) * len(learner.leaves) / len(models))
         slower = settings | {"learning_rate": learning_rate / _SLOWING}
         learner = Boosted.from_text(

@@ -166,7 +166,7 @@ def _trained(rows: FoldedRows, network: Network, coverage: float, rival_error: f
     )
     rng = np.random.default_rng(rows.seed)
     trainings = [_first_training(network, inputs.shape[1], rng) for _ in folds]
-    steps = int(min(3 * len(rows.y), 15 * len(rows.y) ** 0.8, _MOST_STEPS) / _STAGES) + 40
+    steps = int(min(3 * len(rows.y), 13 * len(rows.y) ** 0.8, _MOST_STEPS) / _STAGES) + 40
     _stage.lower(trainings[0], np.zeros(2, np.uint32), folds[0], examples, steps, coverage).compile()  # Once for all.
 
     def advanced(keys: NumpyOrJax, fold: int) -> _Training:

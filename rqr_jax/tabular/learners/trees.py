@@ -23,7 +23,6 @@ _TREE_BLOCK = 8
 _ROW_BLOCK = 2048
 _FEW_ROWS = 16
 _FOREST_ROWS = 50_000
-_FEWEST_TREES = 10
 _MOST_DEPTH = 32
 _MOST_TRIED_COLUMNS = 16
 # At most so many trees and nodes are kept for prediction, where they are the dearest learner.
@@ -168,11 +167,11 @@ def _predicted(models: list["ExtraTreeRegressor"], X: Floats) -> Prediction:
 
 
 def fit_forest(rows: FoldedRows, most_trees: int) -> CrossFit:
-    """Each fold has at most so many trees, and fewer on many rows."""
+    """Each fold has at most so many trees, and about a third of that on many rows."""
     from sklearn.tree import ExtraTreeRegressor
 
     columns = rows.X.shape[1]
-    count = int(np.clip(4000 * most_trees / len(rows.y), _FEWEST_TREES, most_trees))
+    count = int(np.clip(4000 * most_trees / len(rows.y), most_trees / 3 + 1, most_trees))
 
     def grow(split: Split) -> list[ExtraTreeRegressor]:
         training = rows.take(split.training[:_FOREST_ROWS])
