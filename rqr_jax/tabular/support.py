@@ -67,12 +67,15 @@ class Support:
         )
 
     def worthwhile(self, lower: Floats, upper: Floats) -> Self:
-        """With only the bounds that these intervals often pass."""
-        least_saving = _LEAST_SAVING * np.mean(upper - lower)
+        """With only the bounds that are atoms, or that these intervals often pass."""
+
+        def is_kept(bound: float, excess: Floats) -> bool:
+            return bound in self.atoms or np.maximum(excess, 0).mean() > _LEAST_SAVING * np.mean(upper - lower)
+
         return replace(
             self,
-            least=self.least if np.maximum(self.least - lower, 0).mean() > least_saving else -np.inf,
-            greatest=self.greatest if np.maximum(upper - self.greatest, 0).mean() > least_saving else np.inf,
+            least=self.least if is_kept(self.least, self.least - lower) else -np.inf,
+            greatest=self.greatest if is_kept(self.greatest, upper - self.greatest) else np.inf,
         )
 
     def holds(self, y: Floats) -> Mask:

@@ -48,7 +48,9 @@ def fit_ensemble(
     recipe = Recipe(learners=()) if is_own else RECIPES[kind if len(inputs.columns) else "linear"]
     with progress("Fitting features", len(recipe.learners) + 2) as report:
         done = count(1)
-        response_scale = ResponseScale.of(rows.y, helpful_log(rows) if may_log and not is_own and len(inputs.columns) else None)
+        response_scale = ResponseScale.of(
+            rows.y, helpful_log(rows) if may_log and not is_own and len(inputs.columns) else None
+        )
         working = rows._replace(y=rounded(response_scale.forward(rows.y), "float64"))
         trend = None if is_own or time_place not in inputs.columns else Trend.fit(working, inputs.columns == time_place)
         along_trend = np.zeros(len(rows.y)) if trend is None else trend(working.X)

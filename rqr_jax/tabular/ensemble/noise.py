@@ -38,7 +38,9 @@ def _scale_choices(rows: FoldedRows, hint_count: int, boosting: Boosting | None)
     ]
     if boosting is not None:
         leaf = int(np.clip(len(rows.y) / 30, 20, 60))
-        choices.append([partial(fit_boosted, boosting=boosting, objective="gamma", num_leaves=12, min_data_in_leaf=leaf)])
+        choices.append(
+            [partial(fit_boosted, boosting=boosting, objective="gamma", num_leaves=12, min_data_in_leaf=leaf)]
+        )
     return choices
 
 

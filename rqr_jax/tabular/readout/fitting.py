@@ -51,8 +51,8 @@ def fit_readout(
         rows=rows.take(np.flatnonzero(rows.fold < folds)),
         coverage=problem.coverage,
         placement=placement,
-        anchor=model.noise.tilt(placement),
-        support=Support.of(rows.y),
+        anchor=problem.anchor(model, placement),
+        support=Support.of(rows.y) if placement == "shortest" else Support(),
     )
     candidates = root_candidates(problem, model, folds)
     if allows_band:

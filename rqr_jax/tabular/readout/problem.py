@@ -5,9 +5,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rqr_jax.core.arrays import Floats, Indices, RowSelection
+from rqr_jax.inference.pilot.noise import near_minimum
 from rqr_jax.inference.runaway import refuse_inadmissible
 from rqr_jax.tabular.features import Features
 from rqr_jax.tabular.readout.location_scale import LocationScale
+
+_ANCHOR_ROWS = 500
+_ANCHOR_TILTS = 41
 
 
 class LabelledRows(NamedTuple):
@@ -51,6 +55,16 @@ class ReadoutProblem(NamedTuple):
         if isinstance(self.tilt, str):
             return model.row_tilts(np.clip(tilts, *model.noise.usable_tilts()), slope)
         return self.tilt / self.rows.features.scale[None]
+
+    def anchor(self, model: LocationScale, placement: str) -> float:
+        """The tilt that the residuals' own law gives. On a log scale, the shortest interval lies lower than theirs."""
+        features = self.rows.features.take(slice(_ANCHOR_ROWS))
+        if placement != "shortest" or features.log is None:
+            return model.noise.tilt(placement)
+        tilts = np.linspace(*model.noise.usable_tilts(), _ANCHOR_TILTS)
+        ends = features.responses(model.noise.ends(tilts)[..., None] * model.scale[:_ANCHOR_ROWS])
+        widths = np.diff(np.maximum(ends, features.log.least), axis=1).mean((1, 2))
+        return float(np.average(tilts, weights=near_minimum(widths, len(self.rows.y))))
 
     def mean_tilt(self, row_tilts: Floats) -> float:
         """In the response's units."""

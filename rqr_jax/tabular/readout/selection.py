@@ -42,23 +42,35 @@ class Validation(NamedTuple):
     def take(self, rows: RowSelection) -> Self:
         return self._replace(rows=self.rows.take(rows))
 
-    def _stretch(self, intervals: Intervals) -> float:
+    def _ranked(self, scores: Floats) -> float:
         """The mean of the scores within two standard errors of the coverage's rank."""
         weights = self.rows.weights
-        scores = np.abs(intervals.scores(self.rows.residuals))
         order = np.argsort(scores)
         ranks = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
         distance = (ranks - self.coverage) ** 2 * len(scores) / (self.coverage * (1 - self.coverage))
         return max(float(scores[order][distance <= distance.min() + 4].mean()), 1e-3)
 
+    def _ends(self, intervals: Intervals, stretch: float) -> Floats:
+        responses = self.rows.features.responses
+        lower, upper = responses(intervals.midpoint + stretch * np.outer([-1, 1], intervals.half_width))
+        return self.support.trim(lower, upper, centre=responses(intervals.midpoint))
+
+    def _stretch(self, intervals: Intervals) -> float:
+        scores = np.abs(intervals.scores(self.rows.residuals))
+        stretch = self._ranked(scores)
+        if not self.support.atoms:
+            return stretch
+        # An atom that the intervals take in anyway needs no stretch.
+        lower, upper = self._ends(intervals, stretch)
+        y = self.rows.y
+        return self._ranked(np.where(np.isin(y, self.support.atoms) & (lower <= y) & (y <= upper), 0, scores))
+
     def _stretched_ends(self, intervals: Intervals) -> Floats:
-        offsets = self._stretch(intervals) * np.outer([-1, 1], intervals.half_width)
-        return self.rows.features.responses(intervals.midpoint + offsets)
+        return self._ends(intervals, self._stretch(intervals))
 
     def _cost(self, intervals: Intervals) -> float:
         lower, upper = self._stretched_ends(intervals)
         if self.placement == "shortest":
-            lower, upper = self.support.trim(lower, upper, self.rows.features.responses(intervals.midpoint))
             return float(np.average(upper - lower, weights=self.rows.weights))
         return interval_score(self.rows.y, lower, upper, self.coverage)
 
