@@ -30,7 +30,7 @@ def jit_quickly(
 def jit_compact_loops(
     function: Callable[_Arguments, _Result], static_argnums: tuple[int, ...] = ()
 ) -> Callable[_Arguments, _Result]:
-    """For a program whose time goes into the compact loops of `statespace.scans`.
+    """For a program whose time goes into loops of small steps, such as the compact ones of `statespace.scans`.
 
     On a CPU, JAX 0.10 dispatches each small operation of each step, which takes longer than the arithmetic.
     Later releases compile such loops whole without being told.

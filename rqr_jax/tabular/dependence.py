@@ -94,12 +94,10 @@ def _identifier(table: pd.DataFrame, y: Floats) -> str | None:
         counts = column.value_counts()
         counts = counts[counts > 0]
         repeated = counts[counts > 1].sum() / max(len(y), 1)
-        if is_subject_name(name):
-            if len(counts) >= _FEWEST_SUBJECTS and repeated >= _LEAST_REPEATED_SHARE:
-                named[name] = len(counts)
-        elif repeated >= _UNNAMED_REPEATED_SHARE and len(counts) >= max(
-            _FEWEST_UNNAMED_SUBJECTS, len(y) / _MOST_UNNAMED_ROWS
-        ):
+        are_many = len(counts) >= max(_FEWEST_UNNAMED_SUBJECTS, len(y) / _MOST_UNNAMED_ROWS)
+        if is_subject_name(name) and len(counts) >= _FEWEST_SUBJECTS and repeated >= _LEAST_REPEATED_SHARE:
+            named[name] = len(counts)
+        elif are_many and repeated >= _UNNAMED_REPEATED_SHARE:
             unnamed[name] = len(counts)
     if unnamed and not named:
         residuals = _linear_residuals(table, y)

@@ -41,5 +41,5 @@ class FittedRows(NamedTuple):
         found = _checksums(encoder, table.iloc[some], y[some])
         _, counts = np.unique(self.checksums, return_counts=True)
         if np.sum(counts == 1) < _TELLING_SHARE * len(self.checksums):
-            return bool(len(found) == round(len(self.checksums) / self.share) and np.isin(self.checksums, found).all())
+            return np.array_equal(found, self.checksums)
         return bool(np.isin(found, self.checksums).sum() > len(found) * self.share / 2)

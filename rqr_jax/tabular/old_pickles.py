@@ -38,6 +38,7 @@ class _OldRegressor(IntervalRegressor):
         state = {name: value for name, value in state.items() if name != "posterior_"}
         if "fitted_" in state:
             state["fitted_"] = decode(upgrade(_version_1_tree(state["fitted_"]), version=1))
+            state |= {"clusters_": None, "time_": None}
         self.__dict__.update(state, clusters=None, time=None, side="both")
         self.__class__ = IntervalRegressor  # type: ignore[assignment]
 

@@ -47,7 +47,7 @@ _MOST_TRIAL_ROWS = 3000
 # Where the other learners leave this share of a constant's error, the response is mostly noise, and the dear learners
 # do not earn their time.
 _DEAR = ("random trees", "network")
-_NOISY_SHARE = 0.88
+_NOISY_SHARE = 0.85
 
 
 def _trial_error(rows: FoldedRows, log: LogScale | None) -> float:

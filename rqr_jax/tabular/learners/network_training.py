@@ -106,6 +106,8 @@ def _stage(
     import optax
 
     optimizer = _optimizer(steps * _STAGES)
+    # One draw for the whole stage is far quicker than one for each step.
+    order = jax.random.randint(key, (4 * len(rows.training),), 0, rows.distinct)
 
     def step(index: Array, carry: tuple[_Training, Layers]) -> tuple[_Training, Layers]:
         training, average = carry
@@ -116,7 +118,6 @@ def _stage(
         average = optax.incremental_update(layers, average, step_size=4 / steps)
         return training._replace(layers=layers, optimizer=state), average
 
-    order = jax.random.randint(key, (4 * len(rows.training),), 0, rows.distinct)
     training, average = jax.lax.fori_loop(0, steps, step, (training, training.layers))
     held_out = examples.take(jnp.asarray(rows.held_out))
     errors = jnp.abs(held_out.y - heads(average, held_out.inputs).mean)

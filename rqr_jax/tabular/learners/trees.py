@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from rqr_jax.core.arrays import Floats, Indices, Mask
+from rqr_jax.runtime.compiling import jit_compact_loops
 from rqr_jax.runtime.threads import on_every_core
 from rqr_jax.storage.records import storable
 from rqr_jax.tabular.learners.base import CrossFit, FoldedRows, Prediction, Split, as_thresholds, padded_blocks
@@ -53,7 +54,7 @@ class _DeviceTrees(NamedTuple):
     blocks: Array
 
 
-@jax.jit
+@jit_compact_loops
 def _walk(trees: _DeviceTrees, X: Array) -> Array:
     """Each row's sum over the trees of its leaf's value, and of that squared."""
     starts = jnp.arange(len(X), dtype=jnp.int32) * X.shape[1]
