@@ -54,6 +54,5 @@ if __name__ == "__main__":
     named = {"80 columns": wide_table()} | {path.stem: pd.read_csv(path)[:MOST_FITTED_ROWS] for path in tables(__doc__)}
     show(figures(name, table) for name, table in named.items())
     wide = named["80 columns"]
-    print(
-        f"Linear features on 80 columns: {seconds(rqr.IntervalRegressor(features='linear').fit, wide.iloc[:, :-1], wide.y):.1f} s"
-    )
+    elapsed = seconds(rqr.IntervalRegressor(features="linear").fit, wide.iloc[:, :-1], wide.y)
+    print(f"Linear features on 80 columns: {elapsed:.1f} s")
