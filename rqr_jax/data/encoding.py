@@ -1,5 +1,6 @@
 """From a table's columns to a design matrix, learned once and then frozen."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rqr_jax.core.arrays import Floats, Indices, Mask, RowSelection
-from rqr_jax.core.checks import check_size
+from rqr_jax.core.checks import FitWarning, check_size
 from rqr_jax.data.columns import CategoryColumn, NumberColumn, fit_column
 from rqr_jax.storage.records import storable
 
@@ -155,3 +156,8 @@ class Encoder:
                 indicators = np.arange(len(column.levels))[:, None] == places
                 np.subtract(indicators, column.shares[:, None] * (places >= 0), out=design[self.spans[number]])
         return Encoded(X=design.T, unknown=unknown.T)
+
+    def quiet_design(self, frame: pd.DataFrame) -> Floats:
+        """For a second look at rows, whose unusual values the prediction itself points out."""
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            return self.encode(frame).X

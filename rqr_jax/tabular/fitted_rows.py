@@ -19,7 +19,7 @@ _TELLING_SHARE = 0.7
 def _checksums(encoder: Encoder, table: pd.DataFrame, y: Floats) -> np.ndarray:
     """Sorted. They are stored, so this function is part of the saved format."""
     chunks = row_chunks(len(y), encoder.width)
-    parts = (np.column_stack([encoder.encode(table.iloc[chunk]).X, y[chunk]]).astype("<f4") + 0 for chunk in chunks)
+    parts = (np.column_stack([encoder.quiet_design(table.iloc[chunk]), y[chunk]]).astype("<f4") + 0 for chunk in chunks)
     return np.sort(np.array([zlib.crc32(row.tobytes()) for part in parts for row in part], np.uint32))
 
 

@@ -72,7 +72,7 @@ def report_on(
     parts = _subgroups(model, table, given, by)
     ends = {OURS: model.intervals(table)[:, settings.coverages.index(target)].T}
     if peer_rows is not None:
-        peers = peer_intervals(peer_rows, model.encoder.encode(table).X, settings.readout_coverage(target), penalty)
+        peers = peer_intervals(peer_rows, model.encoder.quiet_design(table), settings.readout_coverage(target), penalty)
         ends |= {name: _as_ours(model, pair, peer_rows.y) for name, pair in peers.items()}
     clusters = Dependence.under(table, y, settings, model.identifier, time=None).clusters
     were_fitted = model.fitted_rows is not None and model.fitted_rows.are_among(model.encoder, table, y)

@@ -76,7 +76,7 @@ def test_known_and_new_subjects_each_get_their_own_calibration(name, clusters, t
     new, new_y = visits(np.arange(200, 2000), 1, rng, name)
     ends = reg.predict_interval(pd.concat([known, new]))
     assert covered(ends[:1000], known_y) == pytest.approx(0.9, abs=0.07)
-    assert covered(ends[1000:], new_y) > 0.8
+    assert reg.report(new, new_y).coverage == covered(ends[1000:], new_y) > 0.8
     assert width(ends[:1000]) < 2.4 < 5.5 < width(ends[1000:])
     assert np.abs(reg.predict(known) - known_y).mean() < 0.6
     np.testing.assert_array_equal(reg.predict_interval(new.assign(**{name: None})), ends[1000:])
