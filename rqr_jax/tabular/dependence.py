@@ -27,6 +27,9 @@ _LEAST_STANDARD_ERRORS = 5.0
 _MOST_REGRESSED_COLUMNS = 200
 # Identical rows are duplicates if they are this many times as common as chance would make them.
 _BEYOND_CHANCE = 5.0
+# Fewer distinct rows, or more copies of each, are the cells of a design, which new rows will fall into again.
+_FEWEST_DISTINCT_ROWS = 25
+_MOST_COPIES = 20
 
 
 def _pairs(values: pd.Series) -> float:
@@ -43,7 +46,7 @@ def duplicates(table: pd.DataFrame, y: Floats) -> Indices:
     if not names:
         return alone
     covariates = pd.util.hash_pandas_object(table[names], index=False)
-    if covariates.is_unique:
+    if covariates.is_unique or covariates.nunique() < max(_FEWEST_DISTINCT_ROWS, len(y) / _MOST_COPIES):
         return alone
     whole = pd.util.hash_pandas_object(pd.DataFrame({"covariates": covariates.to_numpy(), "y": y}), index=False)
     all_pairs = len(y) * (len(y) - 1) / 2

@@ -51,9 +51,10 @@ def test_copies_are_found_behind_a_row_label_and_chance_ties_are_not():
     X, y = independent(100, rng)
     twice = pd.concat([X, X]).assign(order_id=np.arange(200))
     assert list(duplicates(twice, np.r_[y, y])) == [*range(100)] * 2
-    cells = pd.DataFrame(rng.integers(0, 8, (2000, 2)), columns=["a", "b"])
+    cells = pd.DataFrame(rng.integers(0, 8, (2000, 3)), columns=["a", "b", "c"])
     for response in (rng.poisson(1, 2000), cells.a + rng.logistic(0, 0.3, 2000) > 4):
         assert len(set(duplicates(cells, 1.0 * np.array(response)))) == 2000
+    assert len(set(duplicates(cells[["a"]], 1.0 * cells.a.to_numpy()))) == 2000
 
 
 def test_rows_that_are_present_twice_hold_the_coverage_of_fresh_ones():

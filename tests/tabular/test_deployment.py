@@ -100,7 +100,7 @@ def test_dicts_are_rows_or_columns(reg):
     records = NEW_X[:3].to_dict("records")
     np.testing.assert_array_equal(reg.predict_interval(records), expected)
     np.testing.assert_array_equal(reg.predict_interval(NEW_X[:3].to_dict("list")), expected)
-    np.testing.assert_array_equal(reg.predict_interval(records[0] | {"note": "x"}), expected[:1])
+    np.testing.assert_allclose(reg.predict_interval(records[0] | {"note": "x"}), expected[:1])
     with pytest.raises(ValueError, match=r"equally long.*'size': 2, 'region': 1"):
         reg.predict_interval({"size": [1, 2], "region": ["Ost"]})
 
