@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from narwhals.typing import IntoDataFrame
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from rqr_jax.core.arrays import Floats
@@ -28,7 +29,7 @@ def _from_columns(columns: Mapping[str, object]) -> pd.DataFrame:
 
 def as_frame(X: TableLike) -> tuple[pd.DataFrame, bool]:
     """The table, and whether its columns came with names."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not issparse(X):  # SciPy's dok_array is a dict.
         X = _from_columns(X)
     elif isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
         X = pd.DataFrame(X)

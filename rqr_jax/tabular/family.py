@@ -35,9 +35,8 @@ class Family(NamedTuple):
         return np.where(calibration.above < self.support.release, trimmed, released)
 
     def covers(self, y: Floats, calibration: Calibration) -> Mask:
-        """A response that trimming could lose counts as missed for as long as the interval is trimmed."""
         lower, upper = self.ends(calibration)
-        return (lower <= y) & (y <= upper) & (self.support.holds(y) | (calibration.above >= self.support.release))
+        return (lower <= y) & (y <= upper)
 
     def scores(self, y: Floats, tails: Tails) -> Floats:
         """The least stretch below, and above, that reaches each response. Shaped (2, rows)."""

@@ -33,8 +33,8 @@ def _needed_drifts(model: TableModel, level: Level, rows: ReadRows, later: Train
     unit = float(np.std(later.y) + np.abs(later.y).mean())
 
     def covers(drifts: Floats) -> Mask:
-        lower, upper = replace(level, drift=unit * np.maximum(drifts, 0)).family(rows, support).ends(calibration)
-        return (lower <= later.y) & (later.y <= upper)
+        family = replace(level, drift=unit * np.maximum(drifts, 0)).family(rows, support)
+        return family.covers(later.y, calibration)
 
     return unit * least_covering(covers, len(later.y)).clip(0)
 
