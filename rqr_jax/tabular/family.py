@@ -23,6 +23,7 @@ class Family(NamedTuple):
     features: Features
     allowance: Floats
     support: Support
+    is_extrapolated: Mask | bool = False
 
     def _untrimmed(self, calibration: Calibration) -> Floats:
         return self.features.responses(calibration.apply(self.intervals)) + _OUTWARDS * self.allowance
@@ -30,7 +31,10 @@ class Family(NamedTuple):
     def ends(self, calibration: Calibration) -> Floats:
         """Shaped (2, rows)."""
         lower, upper = self._untrimmed(calibration)
-        trimmed = self.support.trim(lower, upper, centre=self.features.responses(self.intervals.midpoint))
+        centre = self.features.responses(self.intervals.midpoint)
+        trimmed = self.support.trim(lower, upper, centre)
+        if np.any(self.is_extrapolated):
+            trimmed = np.where(self.is_extrapolated, self.support.firm().trim(lower, upper, centre), trimmed)
         released = [np.minimum(lower, trimmed[0]), np.maximum(upper, trimmed[1])]
         return np.where(calibration.above < self.support.release, trimmed, released)
 

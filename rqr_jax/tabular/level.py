@@ -60,7 +60,13 @@ class Level:
         allowance = rows.beyond + self.drift * rows.horizons
         if self.unknown_allowance is not None and rows.unknown.any():
             allowance = allowance + self.unknown_allowance @ rows.unknown.T
-        return Family(intervals=intervals, features=rows.features, allowance=allowance, support=support)
+        return Family(
+            intervals=intervals,
+            features=rows.features,
+            allowance=allowance,
+            support=support,
+            is_extrapolated=rows.beyond.any(0) | (rows.horizons > 0),
+        )
 
     def row_calibration(self, groups: pd.Series | None) -> Calibration:
         if groups is None or not self.by_group:

@@ -78,6 +78,14 @@ class Support:
             greatest=self.greatest if is_kept(self.greatest, upper - self.greatest) else np.inf,
         )
 
+    def firm(self) -> Self:
+        """With only the bounds that a trend is unlikely to pass: zero, and the atoms."""
+        return replace(
+            self,
+            least=self.least if self.least in (0, *self.atoms) else -np.inf,
+            greatest=self.greatest if self.greatest in (0, *self.atoms) else np.inf,
+        )
+
     def holds(self, y: Floats) -> Mask:
         places = (y - self.origin) / (self.step or np.inf)
         return (self.least <= y) & (y <= self.greatest) & (np.abs(places - np.rint(places)) <= _LATTICE_TOLERANCE)

@@ -1,5 +1,6 @@
 """Rows with a blank, a rare or new category, or a value beyond the fitted range."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 import rqr_jax as rqr
+from rqr_jax.tabular.support import Support
 from tests.support import covered
 
 quick = partial(rqr.IntervalRegressor, features="trees")
@@ -60,3 +62,12 @@ def test_an_interval_widens_with_the_distance_beyond_the_range_and_warns(effect,
         intervals = reg.predict_interval(new)
     assert covered(intervals, new_y) > 0.85
     assert np.corrcoef(np.abs(new.x - 5), np.ptp(intervals, axis=1))[0, 1] > 0.9
+
+
+def test_a_crowded_extreme_does_not_cap_a_row_beyond_the_range():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.uniform(0, 10, 1000)})
+    reg = quick().fit(X, np.minimum(X.x, 9.5) + 0.1 * X.x + rng.uniform(-0.02, 0.02, 1000))
+    reg.fitted_ = replace(reg.fitted_, support=Support(greatest=10.5))
+    inside, beyond = reg.predict_interval({"x": [9.99, 11]})
+    assert inside[1] <= 10.5 < 10.6 < beyond[1]
