@@ -31,8 +31,7 @@ class LabelledTable(NamedTuple):
 
 
 def _loaded(path: Path, source: tables.Source, *outputs: Path | None) -> IntervalRegressor:
-    source.protect(*outputs)
-    source._replace(path=path).protect(*outputs)
+    source.protect(*outputs, other_input=path)
     model = load(path)
     if not isinstance(model, IntervalRegressor):
         raise ValueError(f"{path} holds a {type(model).__name__}. This command needs a model from 'rqr fit'.")

@@ -110,13 +110,8 @@ def _describe(fitted: _Fitted) -> str:
     ])  # fmt: skip
 
 
-def _protect(source: tables.Source, job: TableJob, *outputs: Path | None) -> None:
-    for path in filter(None, (source.path, job.test)):
-        source._replace(path=path).protect(*outputs)
-
-
 def fit(source: tables.Source, job: TableJob, output: Path | None) -> None:
-    _protect(source, job, output)
+    source.protect(output, other_input=job.test)
     fitted = _fitted(source, job)
     model = fitted.model
     X, y, by = fitted.test
@@ -133,7 +128,7 @@ def fit(source: tables.Source, job: TableJob, output: Path | None) -> None:
 
 
 def compare(source: tables.Source, job: TableJob, penalty: float, html: Path | None, json: Path | None) -> None:
-    _protect(source, job, html, json)
+    source.protect(html, json, other_input=job.test)
     fitted = _fitted(source, job)
     X, y, by = fitted.test
     publish(_describe(fitted), fitted.model.report(X, y, by=by, penalty=penalty), html, json)

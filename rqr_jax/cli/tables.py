@@ -25,11 +25,13 @@ class Source(NamedTuple):
     def cells(self) -> pd.DataFrame:
         return read_cells(self.path, self.encoding, self.sheet)
 
-    def protect(self, *outputs: Path | None) -> None:
-        """Check before a long fit that each output can be written, and is neither the data nor another output."""
-        taken = [self.path.resolve()]
+    def protect(self, *outputs: Path | None, other_input: Path | None = None) -> None:
+        """Check before a long fit that each output can be written, and is neither an input nor another output."""
+        inputs = [path for path in (self.path, other_input) if path is not None]
+        taken = [path.resolve() for path in inputs]
         for output in filter(None, outputs):
-            if output.resolve() in taken or (output.exists() and self.path.exists() and output.samefile(self.path)):
+            is_linked = output.exists() and any(path.exists() and output.samefile(path) for path in inputs)
+            if output.resolve() in taken or is_linked:
                 raise ValueError(f"{output} is an input, or is named twice. Name another file to write.")
             if not output.resolve().parent.is_dir():
                 raise ValueError(f"{output} cannot be written, because its folder does not exist.")

@@ -106,6 +106,9 @@ class Encoder:
             is_date=np.array([column.is_date for column in columns.values()], bool),
         )
 
+    def column(self, name: str) -> NumberColumn | CategoryColumn:
+        return self.columns[self.inputs.index(name)]
+
     def matched(self, frame: pd.DataFrame, named: bool) -> pd.DataFrame:
         """The fitted columns, in their order. They match by name if both tables have names."""
         if not (named and self.named):

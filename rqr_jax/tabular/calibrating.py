@@ -49,7 +49,7 @@ def warn_of_small_groups(model: TableModel, data: TrainingTable) -> None:
 def _recalibrated_alone(model: TableModel, data: TrainingTable) -> TableModel:
     """The fresh rows' stretch holds whatever drift there has been, so only later rows still get an allowance."""
     if (timeline := model.timeline) is not None:
-        column = model.encoder.columns[model.encoder.inputs.index(timeline.column)]
+        column = model.encoder.column(timeline.column)
         last = np.nanmax(column.readable(data.table[timeline.column]), initial=timeline.last)
         model = replace(model, timeline=timeline._replace(last=float(last)))
     return calibrated(replace(model, mode="split"), data, scores_of(model, data))

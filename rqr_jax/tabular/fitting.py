@@ -129,8 +129,8 @@ def finish(
         return model
     unseen = prepared.unseen
     if prepared.mode == "split":
-        unseen = unseen[served_rows(prepared, data.take(unseen))]
-        return calibrated(model, data.take(unseen), scores_of(model, data.take(unseen)))
+        calibrating = data.take(unseen[served_rows(prepared, data.take(unseen))])
+        return calibrated(model, calibrating, scores_of(model, calibrating))
     rows = model.read(prepared.encoded, prepared.rows.features)
     out_of_fold = [
         level.family(rows, model.support, each.out_of_fold).scores(prepared.rows.y, settings.tails)

@@ -33,7 +33,7 @@ def group_labels(encoder: Encoder, table: pd.DataFrame, name: str | None) -> pd.
     """Matched to the encoder's own levels, where it has some."""
     if name is None:
         return None
-    column = encoder.columns[encoder.inputs.index(name)]
+    column = encoder.column(name)
     return column.readable(table[name]) if isinstance(column, CategoryColumn) else labels(table[name])
 
 

@@ -17,6 +17,11 @@ _SCORING_STEPS = 6
 _MOST_RATIO = 10.0
 
 
+def gamma_working_response(sizes: Floats, logs: Floats) -> Floats:
+    """What one scoring step of a gamma regression with a log link fits by least squares."""
+    return logs + np.minimum(sizes / np.exp(logs), _MOST_RATIO) - 1
+
+
 class LinearFit(NamedTuple):
     coefficients: Floats
     parameters: float  # The degrees of freedom.
@@ -97,6 +102,6 @@ class LeastSquares(StandardizedDesign):
         level = np.log(np.average(sizes, weights=self.weights))
         logs = np.full(len(sizes), level)
         for _ in range(_SCORING_STEPS):
-            coefficients = self.fit(logs + np.minimum(sizes / np.exp(logs), _MOST_RATIO) - 1).coefficients
+            coefficients = self.fit(gamma_working_response(sizes, logs)).coefficients
             logs = np.clip(self.values(coefficients), level - 6, level + 6)
         return coefficients

@@ -3,12 +3,12 @@
 import numpy as np
 
 from rqr_jax.core.arrays import Floats
+from rqr_jax.inference.pilot.least_squares import gamma_working_response
 from rqr_jax.tabular.learners.base import FoldedRows
 
 _PENALTIES = np.logspace(-12, 4, 49)
 _RANK_TOLERANCE = 1e-12
 _SCORING_STEPS = 5
-_MOST_RATIO = 10.0
 
 
 class FoldedRidge:
@@ -66,6 +66,6 @@ class FoldedRidge:
         levels = np.log(self._training @ sizes / self._training.sum(1))[:, None]
         logs = levels
         for _ in range(_SCORING_STEPS):
-            coefficients = self._standardized_fit(logs + np.minimum(sizes / np.exp(logs), _MOST_RATIO) - 1)
+            coefficients = self._standardized_fit(gamma_working_response(sizes, logs))
             logs = np.clip(coefficients[:, :1] + coefficients[:, 1:] @ self._X.T, levels - 6, levels + 6)
         return self._raw(coefficients)
